@@ -1,0 +1,1 @@
+"""Users' tables into a store."""

@@ -1,0 +1,87 @@
+"""Gathers the pairs of a new store: those of the old one, if any, and those of the user's tables."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from bigloco.errors import InputError
+from bigloco.ingestion.building import stored_entries
+from bigloco.ingestion.pairs import Pairs, Room, entries, known_only
+from bigloco.runtime.executor import Runtime
+from bigloco.store.arrays import checksum
+from bigloco.store.ids import Ids
+from bigloco.store.matrix import Fields
+from bigloco.store.store import FRIENDS, RELATIONS, Store
+from bigloco.tables.reader import Batch, Reader
+from bigloco.tables.schema import Schema
+from bigloco.tables.source import Source
+
+_KINDS = ("users", "pages", "items")
+
+
+class Collection:
+    """Ids with provisional numbers, and the pairs between them."""
+
+    def __init__(self, runtime: Runtime, reader: Reader, old: Store | None) -> None:
+        self.reader, self.old = reader, old
+        self.ids = {kind: old.stored_ids(kind).load() if old else Ids() for kind in _KINDS}
+        #: How many ids of each kind the old store had.
+        self.settled = {kind: len(ids) for kind, ids in self.ids.items()}
+        self.sources: list[str] = list(old.facts["sources"]) if old else []
+        self.revision = old.facts["revision"] + 1 if old else 0
+        room = Room(runtime, list(self.ids.values()))
+        self.pairs = {name: Pairs(runtime, room, sharing=2) for name in RELATIONS}
+        self.forgotten = np.zeros(0, np.int32)
+        #: A checksum of the valued pairs read, by which a repeated append is recognised.
+        self.fingerprint = 0
+
+    def keep_old_pairs(self, forget: Any) -> None:
+        """Take in the old store, less the users listed in `forget` and all friendships with them."""
+        assert self.old
+        users, pages = (np.arange(self.settled[kind], dtype=np.int32) for kind in ("users", "pages"))
+        for batch in self.reader.read(forget, Schema("--forget", ("user",))) if forget is not None else ():
+            found = self.ids["users"].find(batch["user"])
+            users[found[found >= 0]] = -1
+            if FRIENDS in self.sources:
+                found = self.ids["pages"].find(batch["user"], self.sources.index(FRIENDS))
+                pages[found[found >= 0]] = -1
+        self.forgotten = np.flatnonzero(users < 0)
+        for name in filter(self.old.has, RELATIONS):
+            for old in stored_entries(self.old.relation(name).by_user):
+                columns = pages[old["indices"]] if name == "likes" else old["indices"]
+                self.pairs[name].add(known_only({**old, "row": users[old["row"]], "indices": columns}))
+
+    def read_pages(self, source: Source, schema: Schema, space: int, mutual: bool) -> None:
+        def add(batch: Batch) -> None:
+            user, page = batch["user"], batch[schema.required[1]]
+            for one, other in [(user, page), (page, user)][: 1 + mutual]:
+                self._add("likes", entries(batch, self.ids["users"].add(one), self.ids["pages"].add(other, space)))
+
+        self._read(source, schema, add)
+
+    def read_items(self, source: Source, schema: Schema) -> None:
+        def add(batch: Batch) -> None:
+            found = entries(batch, self.ids["users"].add(batch["user"]), self.ids["items"].add(batch["item"]))
+            if "rating" in batch:
+                self._add("ratings", found)
+                found = {name: array for name, array in found.items() if name != "data"}
+            self._add("purchases", found)
+
+        self._read(source, schema, add)
+
+    def _read(self, source: Source, schema: Schema, add: Callable[[Batch], None]) -> None:
+        rows = 0
+        for batch in self.reader.read(source, schema):
+            rows += batch["user"].size
+            add(batch)
+            if "value" in batch:
+                parts = (batch["user"].data, batch[schema.required[1]].data, batch["value"].view(np.uint8))
+                self.fingerprint = checksum(repr([self.fingerprint, *map(checksum, parts)]).encode())
+        if not rows and not self.old:
+            raise InputError(f"{source.label} holds no rows of data, so there is nothing to ingest.")
+
+    def _add(self, relation: str, found: Fields) -> None:
+        if self.old:
+            found = {**found, "revision": np.full(len(found["row"]), self.revision, np.int32)}
+        self.pairs[relation].add(found)

@@ -1,0 +1,127 @@
+"""Numbered pairs on their way from a table to a matrix."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from bigloco.errors import InputError
+from bigloco.ingestion.sorting import Rows, Spool, Tally, group_by_row, merge_repeats
+from bigloco.runtime import budget
+from bigloco.runtime.executor import Runtime
+from bigloco.store.ids import Ids
+from bigloco.store.matrix import FIELDS, Fields
+from bigloco.store.store import FRIENDS
+from bigloco.tables import schema
+from bigloco.tables.reader import Batch
+from bigloco.tables.source import Source, sources_of
+
+#: Beside its text, an id needs an offset, a table slot, counts, a sort key and a new number.
+_BYTES_PER_ID = 64
+#: Batches in flight between the reading, numbering and sorting threads.
+_BUFFERS = 140 * budget.MB
+
+
+@dataclass
+class Room:
+    """The memory left for entries, which shrinks as ids come in."""
+
+    runtime: Runtime
+    ids: list[Ids]
+    reserved: int = 0
+
+    def __call__(self) -> float:
+        """A third of it: entries wait, are sorted, and wait again, all at once."""
+        ids = sum(_BYTES_PER_ID * len(ids) + 2 * len(ids.text.data) for ids in self.ids)
+        needed = budget.OVERHEAD + _BUFFERS + self.reserved + ids
+        if needed > self.runtime.memory:
+            count = sum(map(len, self.ids))
+            budget.require(needed + ids, self.runtime.memory, f"Reading on past {count:,} distinct ids")
+        return (self.runtime.memory - needed) / 3
+
+
+@dataclass
+class Pairs:
+    """The entries of one matrix, in any order and with repeats."""
+
+    runtime: Runtime
+    room: Callable[[], float]
+    #: How many matrices wait in memory beside this one.
+    sharing: int = 1
+    size: int = 0
+    names: set[str] = field(default_factory=lambda: {"indices"})
+
+    def __post_init__(self) -> None:
+        self._spool = Spool(self.runtime.new_folder(), lambda: self.room() / self.sharing)
+        self._tally = Tally()
+
+    @property
+    def fields(self) -> list[str]:
+        return [name for name in FIELDS if name in self.names]
+
+    def add(self, entries: Fields) -> None:
+        if len(entries["row"]):
+            self.size += len(entries["row"])
+            self.names.update(entries)
+            self._tally.add(entries["row"], int(entries["row"].max()) + 1)
+            self._spool.append(entries)
+
+    def by_user(
+        self, users: int, columns: int, order: np.ndarray | None = None, latest_wins: bool = False
+    ) -> Iterator[Rows]:
+        """The rows of `users`, rearranged into `order`, with repeats merged. Works once."""
+        counts, batches = self._tally.counts(users), self._spool.drain()
+        self._tally = Tally()
+        if order is not None:
+            numbers, counts = inverse(order, users), counts[order]
+            batches = ({**batch, "row": numbers[batch["row"]]} for batch in batches)
+        rows = group_by_row(batches, counts, self.fields, self.room(), self.runtime.new_folder())
+        return merge_repeats(rows, columns, latest_wins)
+
+
+def inverse(order: np.ndarray, size: int) -> np.ndarray:
+    """For each of `size` old numbers, its place in `order`, or -1."""
+    numbers = np.full(size, -1, np.int32)
+    numbers[order] = np.arange(len(order), dtype=np.int32)
+    return numbers
+
+
+def entries(batch: Batch, rows: np.ndarray, columns: np.ndarray) -> Fields:
+    """A batch's entries, less those with a row or column of -1."""
+    extras = {"data": batch.get("value", batch.get("rating")), "time": batch.get("time")}
+    return known_only({"row": rows, "indices": columns} | {k: v for k, v in extras.items() if v is not None})
+
+
+def known_only(fields: Fields) -> Fields:
+    known = (fields["row"] | fields["indices"]) >= 0
+    return fields if known.all() else {name: array[known] for name, array in fields.items()}
+
+
+def page_sources(
+    pages: Any, friends: Any, known: list[str], *, may_add: bool
+) -> Iterator[tuple[Source, schema.Schema, int]]:
+    """Each table of pages or friends with its id space, which indexes `known`.
+
+    A table without a name takes the name of the source in the same position.
+    """
+    tables, theirs = sources_of(pages), [name for name in known if name != FRIENDS]
+    if not may_add and not theirs:
+        theirs = list(known)
+    unnamed = any(table.name is None for table in tables)
+    if unnamed and len(tables) < len(theirs):
+        raise InputError(
+            f"There are {len(theirs)} sources of pages: {', '.join(theirs)}. Give a table for each, "
+            f"in that order, or name the ones you give, as in --pages {theirs[0]}=FILE."
+        )
+    names = [*theirs, *(f"pages{n + 1}" if n else "pages" for n in range(len(theirs), len(tables)))]
+    named = [(table, schema.PAGES, table.name or name) for table, name in zip(tables, names, strict=False)]
+    for table, kind, name in named + [(one, schema.FRIENDS, FRIENDS) for one in sources_of(friends)]:
+        if name not in known and (not may_add or len(known) > 255):
+            raise InputError(
+                f"{table.label} would be the source {name!r}, but the sources here are "
+                f"{', '.join(known)}. To give several files for one source, repeat its name, "
+                f"as in --pages {known[0]}=FILE."
+            )
+        known += [name] * (name not in known)
+        yield table, kind, known.index(name)

@@ -1,0 +1,1 @@
+"""Serial numba loops on plain arrays. They release the GIL and know nothing of dask or zarr."""

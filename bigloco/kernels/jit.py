@@ -1,0 +1,30 @@
+"""How kernels are compiled and cached."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numba
+from numba.core.caching import FunctionCache
+
+
+class _QuickCache(FunctionCache):
+    """Loads machine code without first importing numba's whole compiler.
+
+    That import takes a quarter of a second, and code that allocates nothing needs none of it.
+    """
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile on first use. A kernel cannot allocate: its caller passes every array in."""
+    compiled = numba.njit(
+        function, nogil=True, _nrt=False, error_model="numpy", fastmath={"reassoc", "contract"}
+    )
+    # With no writable folder for the cache, each process compiles for itself.
+    with suppress(RuntimeError):
+        compiled._cache = _QuickCache(function)
+    return compiled

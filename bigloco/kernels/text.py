@@ -1,0 +1,153 @@
+"""Many strings in two arrays, and a hash table over them."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from bigloco.kernels.block import offsets_of
+from bigloco.kernels.jit import kernel
+from bigloco.kernels.products import mix
+from bigloco.kernels.vectors import prefetch
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_AHEAD = 16
+_HALF = np.uint64(32)
+_LOW = np.uint64(0xFFFFFFFF)
+
+
+class Text(NamedTuple):
+    """Strings as Arrow keeps them: string i is the UTF-8 in data[offsets[i]:offsets[i + 1]]."""
+
+    offsets: np.ndarray
+    data: np.ndarray
+
+    @property
+    def size(self) -> int:
+        return len(self.offsets) - 1
+
+    @staticmethod
+    def of(strings: Iterable[str]) -> "Text":
+        encoded = [string.encode() for string in strings]
+        lengths = np.fromiter(map(len, encoded), np.int64, len(encoded))
+        return Text(offsets_of(lengths), np.frombuffer(bytearray().join(encoded), np.uint8))
+
+    @staticmethod
+    def from_arrow(array: "pa.LargeStringArray") -> "Text":
+        _, offsets, data = array.buffers()
+        bounds = np.frombuffer(offsets, np.int64)[array.offset : array.offset + len(array) + 1]
+        # Copies are writable, so that one compiled kernel serves every caller.
+        used = np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]]
+        return Text(bounds - bounds[0], used.copy())
+
+    def to_arrow(self) -> "pa.LargeStringArray":
+        import pyarrow as pa
+
+        return pa.LargeStringArray.from_buffers(self.size, *map(pa.py_buffer, self))
+
+    def to_list(self) -> list[str]:
+        raw, bounds = memoryview(self.data), self.offsets.tolist()  # type: ignore[arg-type]
+        return [str(raw[bounds[i] : bounds[i + 1]], "utf-8") for i in range(self.size)]
+
+    def take(self, which: np.ndarray) -> "Text":
+        starts = self.offsets[which]
+        offsets = offsets_of(self.offsets[1:][which] - starts)
+        taken = Text(offsets, np.empty(offsets[-1], np.uint8))
+        _copy_strings(self.data, starts, taken)
+        return taken
+
+    def hashes(self) -> np.ndarray:
+        out = np.empty(self.size, np.uint64)
+        _hash_strings(self, out)
+        return out
+
+
+@kernel
+def _copy_strings(data: np.ndarray, starts: np.ndarray, out: Text) -> None:
+    for i in range(len(starts)):
+        prefetch(data, starts[min(i + _AHEAD, len(starts) - 1)])
+        source, target = np.uint64(starts[i]), np.uint64(out.offsets[i])
+        for byte in range(np.uint64(out.offsets[i + 1] - out.offsets[i])):
+            out.data[target + byte] = data[source + byte]
+
+
+@kernel
+def _hash_strings(text: Text, out: np.ndarray) -> None:
+    for i in range(len(out)):
+        word = np.uint64(0xCBF29CE484222325)  # FNV-1a
+        for byte in range(np.uint64(text.offsets[i]), np.uint64(text.offsets[i + 1])):
+            word = (word ^ text.data[byte]) * np.uint64(0x100000001B3)
+        out[i] = mix(word)
+
+
+@kernel
+def _home(slots: np.ndarray, word: Any) -> int:
+    return np.int64((word >> _HALF) * np.uint64(len(slots)) >> _HALF)
+
+
+@kernel
+def place(slots: np.ndarray, entries: np.ndarray) -> None:
+    """Put entries into a table. An entry is the top half of a hash, then its number plus one."""
+    for i in range(len(entries)):
+        prefetch(slots, _home(slots, entries[min(i + _AHEAD, len(entries) - 1)]))
+        if entries[i]:
+            at = _home(slots, entries[i])
+            while slots[at]:
+                at = at + 1 if at + 1 < len(slots) else 0
+            slots[at] = entries[i]
+
+
+@kernel
+def _equal(known: Text, number: int, text: Text, i: int) -> bool:
+    left, right = np.uint64(known.offsets[number]), np.uint64(text.offsets[i])
+    length = text.offsets[i + 1] - text.offsets[i]
+    if known.offsets[number + 1] - known.offsets[number] != length:
+        return False
+    for byte in range(np.uint64(length)):  # noqa: SIM110
+        if known.data[left + byte] != text.data[right + byte]:
+            return False
+    return True
+
+
+@kernel
+def look_up(
+    slots: np.ndarray,
+    known: Text,
+    spaces: np.ndarray,
+    size: int,
+    text: Text,
+    hashes: np.ndarray,
+    space: int,
+    add: bool,
+    out: np.ndarray,
+) -> int:
+    """Find each string's number within `space`; one not there is added, or gives -1.
+
+    When adding, the caller leaves room for every string. Returns the new number of strings.
+    """
+    last = len(hashes) - 1
+    for i in range(len(hashes)):
+        # A look-up touches a slot, an offset and the text: fetch each a few strings ahead.
+        prefetch(slots, _home(slots, hashes[min(i + _AHEAD + 8, last)]))
+        prefetch(known.offsets, slots[_home(slots, hashes[min(i + _AHEAD, last)])] & _LOW)
+        soon = np.int64(slots[_home(slots, hashes[min(i + 8, last)])] & _LOW)
+        prefetch(known.data, known.offsets[max(soon - 1, 0)])
+
+        tag, at, number = hashes[i] >> _HALF, _home(slots, hashes[i]), -1
+        while slots[at] and number < 0:
+            other = np.int64(slots[at] & _LOW) - 1
+            if slots[at] >> _HALF == tag and spaces[other] == space and _equal(known, other, text, i):
+                number = other
+            at = at + 1 if at + 1 < len(slots) else 0
+        if number < 0 and add:
+            number, end = size, known.offsets[size]
+            for byte in range(text.offsets[i], text.offsets[i + 1]):
+                known.data[end] = text.data[byte]
+                end += 1
+            size += 1
+            known.offsets[size], spaces[number] = end, space
+            slots[at] = tag << _HALF | np.uint64(size)
+        out[i] = number
+    return size

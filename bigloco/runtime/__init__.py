@@ -1,0 +1,1 @@
+"""Where work runs: files and object stores, memory budgets, threads, clusters and progress."""

@@ -1,0 +1,1 @@
+"""The zarr layout: checked arrays, sparse matrices, ids, manifests and atomic commits."""

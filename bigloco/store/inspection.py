@@ -1,0 +1,60 @@
+"""Describing and checking a store or model."""
+
+from functools import partial
+from typing import Any, Unpack
+
+from bigloco.errors import DamageError
+from bigloco.runtime.executor import Resources, open_runtime
+from bigloco.runtime.location import PathLike
+from bigloco.store.arrays import Array
+from bigloco.store.snapshot import FORMAT_VERSION, MANIFEST, pinned
+
+_CHUNKS_PER_TASK = 64
+_MOST_NAMED = 20
+
+
+def info(path: PathLike) -> dict[str, Any]:
+    """What a store or model holds, from its manifest."""
+    with pinned(path) as snapshot:
+        return {
+            "kind": snapshot.kind,
+            "path": snapshot.root.url,
+            "format_version": FORMAT_VERSION,
+            **snapshot.facts,
+            "bytes": sum(file.size() for file in snapshot.folder.files()),
+        }
+
+
+def verify(path: PathLike, **resources: Unpack[Resources]) -> dict[str, Any]:
+    """Read every chunk of a store or model. Raises `DamageError`, naming those that are bad."""
+    with pinned(path) as snapshot, open_runtime(reads=[snapshot.folder], **resources) as runtime:
+        arrays = snapshot.arrays().values()
+        tasks = [partial(_check_metadata, array) for array in arrays]
+        tasks += [
+            partial(_check_chunks, array, first)
+            for array in arrays
+            for first in range(0, len(array.checksums), _CHUNKS_PER_TASK)
+        ]
+        faults = [fault for found in runtime.run(tasks, "Verifying") for fault in found]
+    if faults:
+        rest = [f"... and {len(faults) - _MOST_NAMED} more."] * (len(faults) > _MOST_NAMED)
+        raise DamageError("\n".join(faults[:_MOST_NAMED] + rest))
+    chunks = sum(len(array.checksums) for array in arrays)
+    return {"kind": snapshot.kind, "path": snapshot.root.url, "ok": True, "chunks": chunks}
+
+
+def _check_metadata(array: Array) -> list[str]:
+    metadata = array.location / MANIFEST
+    if metadata.exists() and metadata.read() == array.zarr_metadata():
+        return []
+    return [f"The metadata {metadata} is lost or altered. Restore a copy, or ingest or fit again."]
+
+
+def _check_chunks(array: Array, first: int) -> list[str]:
+    faults = []
+    for number in range(first, min(first + _CHUNKS_PER_TASK, len(array.checksums))):
+        try:
+            array.encoded_chunk(number)
+        except DamageError as error:
+            faults.append(str(error))
+    return faults

@@ -1,0 +1,115 @@
+"""Reading a store or model: its manifest names one generation of arrays that never change."""
+
+import json
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from bigloco.errors import DamageError, StorageError
+from bigloco.runtime.location import Location, PathLike, locate
+from bigloco.store.arrays import Array, checksum
+
+FORMAT_VERSION = 1
+MANIFEST = "zarr.json"
+_MADE_BY = {"store": "bigloco ingest", "model": "bigloco fit"}
+
+
+def group_metadata(attributes: dict[str, Any]) -> bytes:
+    return json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes}).encode()
+
+
+def manifest_checksum(manifest: dict[str, Any]) -> int:
+    return checksum(json.dumps(manifest, sort_keys=True).encode())
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A store or model as it stood at one moment."""
+
+    root: Location
+    manifest: dict[str, Any]
+
+    @property
+    def kind(self) -> str:
+        return self.manifest["kind"]
+
+    @property
+    def generation(self) -> str:
+        return self.manifest["generation"]
+
+    @property
+    def folder(self) -> Location:
+        return self.root / self.generation
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What the store or model says about itself."""
+        return self.manifest["facts"]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.manifest["arrays"]
+
+    def array(self, name: str) -> Array:
+        entry = self.manifest["arrays"][name]
+        shape, checksums = tuple(entry["shape"]), tuple(entry["checksums"])
+        return Array(self.folder / name, shape, entry["dtype"], entry["chunk_rows"], checksums)
+
+    def arrays(self, prefix: str = "") -> dict[str, Array]:
+        return {name: self.array(name) for name in self.manifest["arrays"] if name.startswith(prefix)}
+
+
+def parse_manifest(root: Location, stored: bytes, kind: str | None) -> Snapshot:
+    """Check a manifest. `kind` is "store", "model", or None for either."""
+    damaged = DamageError(
+        f"The manifest {root / MANIFEST} is cut or altered. Restore a copy, or remove the folder "
+        "and ingest or fit again."
+    )
+    try:
+        attributes = json.loads(stored).get("attributes", {})
+    except (ValueError, AttributeError):
+        raise damaged from None
+    if "bigloco" not in attributes:
+        raise StorageError(f"{root} holds zarr data that bigloco did not write. Use another path.")
+    version, manifest = attributes.get("format_version"), attributes["bigloco"]
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise StorageError(
+            f"{root} has format version {version}, and this bigloco reads up to version "
+            f"{FORMAT_VERSION}. Upgrade bigloco."
+        )
+    if version != FORMAT_VERSION or attributes.get("checksum") != manifest_checksum(manifest):
+        raise damaged
+    if kind and manifest["kind"] != kind:
+        raise StorageError(
+            f"{root} is a {manifest['kind']}, not a {kind}. A {kind} comes from `{_MADE_BY[kind]}`."
+        )
+    return Snapshot(root, manifest)
+
+
+def read_snapshot(path: PathLike, kind: str | None = None) -> Snapshot:
+    root = locate(path)
+    try:
+        return parse_manifest(root, (root / MANIFEST).read(), kind)
+    except (FileNotFoundError, NotADirectoryError):
+        what = kind or "store or model"
+        found = f"it has no {MANIFEST}" if root.exists() else "the path does not exist"
+        advice = f"Check the path, or run `{_MADE_BY[kind]}`." if kind else "Check the path."
+        raise StorageError(f"There is no bigloco {what} at {root}: {found}. {advice}") from None
+
+
+@contextmanager
+def pinned(path: PathLike, kind: str | None = None) -> Iterator[Snapshot]:
+    """The current snapshot, which a writer on the same disk leaves in place until we are done."""
+    with ExitStack() as stack:
+        snapshot = read_snapshot(path, kind)
+        while True:
+            try:
+                stack.enter_context(snapshot.folder.lock(shared=True))
+                break
+            except (FileNotFoundError, BlockingIOError):
+                stale, snapshot = snapshot, read_snapshot(path, kind)
+                if stale.generation == snapshot.generation:
+                    raise DamageError(
+                        f"The folder {snapshot.folder} is lost. Restore a copy, or ingest or fit again."
+                    ) from None
+        yield snapshot

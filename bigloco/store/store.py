@@ -1,0 +1,108 @@
+"""A store: users' likes, purchases and ratings, with the ids of their rows and columns."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bigloco.errors import InputError
+from bigloco.runtime.location import PathLike
+from bigloco.runtime.shared import Memo
+from bigloco.store.ids import StoredIds
+from bigloco.store.matrix import EntryFilter, Matrix
+from bigloco.store.snapshot import Snapshot, read_snapshot
+
+if TYPE_CHECKING:
+    import dask.array
+    import scipy.sparse
+    import zarr
+
+#: Each relation links users to one kind of thing.
+RELATIONS = {"likes": "page", "purchases": "item", "ratings": "item"}
+#: The name of the source of pages whose ids are user ids.
+FRIENDS = "friends"
+
+
+@dataclass(frozen=True)
+class Relation:
+    """One matrix, stored both ways round."""
+
+    by_user: Matrix
+    by_thing: Matrix
+
+    def cached(self, memo: Memo) -> "Relation":
+        return Relation(replace(self.by_user, memo=memo), replace(self.by_thing, memo=memo))
+
+    def filtered(self, by_user: EntryFilter, by_thing: EntryFilter) -> "Relation":
+        return Relation(replace(self.by_user, keep=by_user), replace(self.by_thing, keep=by_thing))
+
+
+@dataclass(frozen=True)
+class Store:
+    """A read-only view of a store as it stood when it was opened."""
+
+    snapshot: Snapshot
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return self.snapshot.facts
+
+    def ids(self, kind: str) -> "list[str]":
+        """The ids of "users", "pages" or "items", in the order of the rows or columns."""
+        return self.stored_ids(kind).load().text.to_list()
+
+    def stored_ids(self, kind: str) -> StoredIds:
+        return StoredIds.open(self.snapshot, kind)
+
+    def has(self, relation: str) -> bool:
+        return f"{relation}/by_user/indptr" in self.snapshot
+
+    def relation(self, name: str) -> Relation:
+        if not self.has(name):
+            raise InputError(
+                f"The store {self.snapshot.root} has no {name}. Ingest some, or see `bigloco info`."
+            )
+        thing = RELATIONS[name]
+        return Relation(
+            Matrix.open(self.snapshot, f"{name}/by_user", self.facts[f"{thing}s"]),
+            Matrix.open(self.snapshot, f"{name}/by_{thing}", self.facts["users"]),
+        )
+
+    def to_scipy(self, relation: str) -> "scipy.sparse.csr_array":
+        """The users' "likes", "purchases" or "ratings", all in memory."""
+        matrix = self.relation(relation).by_user
+        return _as_scipy(matrix, 0, matrix.rows)
+
+    def to_dask(self, relation: str) -> "dask.array.Array":
+        """The same matrix as a lazy dask array of `sparse.COO` row blocks."""
+        import dask.array
+        import sparse
+
+        matrix = self.relation(relation).by_user
+
+        def read(block_id: tuple[int, int]) -> Any:
+            return sparse.COO.from_scipy_sparse(_as_scipy(matrix, *matrix.spans()[block_id[0]]))
+
+        chunks = (tuple(np.diff(matrix.marks[:, 0]).tolist()), (matrix.columns,))
+        meta = sparse.zeros((0, 0), dtype=np.float32)
+        return dask.array.map_blocks(read, chunks=chunks, dtype=np.float32, meta=meta)
+
+    def to_zarr(self) -> "zarr.Group":
+        """The store's arrays, read-only, as the zarr library sees them."""
+        import zarr
+
+        return zarr.open_group(self.snapshot.folder.url, mode="r")
+
+
+def _as_scipy(matrix: Matrix, start: int, stop: int) -> "scipy.sparse.csr_array":
+    import scipy.sparse
+
+    indptr, indices, values = matrix.load(start, stop)
+    values = values if matrix.valued else np.ones(len(indices), np.float32)
+    indptr = indptr.astype(np.int32) if len(indices) < 2**31 else indptr
+    return scipy.sparse.csr_array((values, indices, indptr), (stop - start, matrix.columns))
+
+
+def open_store(path: PathLike) -> Store:
+    """Open a store for reading."""
+    return Store(read_snapshot(path, "store"))

@@ -1,0 +1,129 @@
+"""Which column plays which role."""
+
+import re
+from dataclasses import dataclass
+
+from bigloco.errors import InputError
+from bigloco.tables.source import Source
+
+#: The usual names of each role, less any "id" at the end. The first outranks the others.
+_USUAL = {
+    "user": "user uid u customer member account visitor reader buyer client person shopper "
+    "username userkey from source src fromnode user1 usera id1 node1 numericid1 follower trustor",
+    "page": "page tag like liked likedpage feature interest group friend topic keyword",
+    "friend": "friend to target dst tonode user2 userb id2 node2 numericid2 followee trustee",
+    "item": "item iid product sku article artist movie film book song track game asin isbn "
+    "purchase purchased bought",
+    "rating": "rating ratingvalue rate stars score",
+    "value": "value weight count plays playcount quantity",
+    "time": "time timestamp ts date datetime createdat created eventtime purchasedat likedat "
+    "ratedat purchasetime purchasedate orderdate",
+    "name": "name title label tagvalue tagname pagename itemname productname description",
+}
+USUAL_NAMES = {role: words.split() for role, words in _USUAL.items()}
+USUAL_NAMES["id"] = ["id", *USUAL_NAMES["page"], *USUAL_NAMES["item"]]
+ID_ROLES = ("user", "page", "friend", "item", "id")
+_ROW_NUMBERS = ("", "id", "index", "row", "unnamed0", "indexlevel0")
+
+
+def plain(name: str) -> str:
+    """A column's name without case or punctuation."""
+    return re.sub(r"[\W_]+", "", name.lower())
+
+
+def _rank(name: str, role: str) -> int | None:
+    """How well a name suits a role: lower is better, None is not at all."""
+    word = plain(name)
+    bare = re.sub(r"^id(?=...)|(?<=..)ids?$", "", word)
+    for spelling in (word, bare, bare.removesuffix("s")):
+        if spelling in USUAL_NAMES[role]:
+            # "userID" beats "username", and "tagID" beats "tag".
+            return 2 * (spelling != USUAL_NAMES[role][0]) + ("id" not in word)
+    return None
+
+
+def usual_role(name: str) -> str | None:
+    return next((role for role in USUAL_NAMES if _rank(name, role) is not None), None)
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The roles in one kind of table, in their usual order."""
+
+    option: str
+    required: tuple[str, ...]
+    optional: tuple[str, ...] = ()
+
+    def named_roles(self, names: list[str]) -> int:
+        """How many of the required roles have a column with a usual name."""
+        return sum(any(_rank(name, role) is not None for name in names) for role in self.required)
+
+    def find_columns(
+        self, source: Source, label: str, names: list[str] | None, width: int
+    ) -> dict[str, int]:
+        """Each role's position: as the user chose, else by its usual names, else by order."""
+        chosen = self._choices(source)
+        found = {
+            role: self._position(column, label, names, width)
+            for role, column in chosen.items()
+            if column
+        }
+        for role in (*self.required, *{"time"}.intersection(self.optional)):
+            if role not in chosen and (position := self._by_name(role, label, names, found)):
+                found[role] = position[0]
+        free = [position for position in range(width) if position not in found.values()]
+        if names:
+            free.sort(
+                key=lambda position: (
+                    usual_role(names[position]) in ("time", "value", "rating"),
+                    plain(names[position]) in _ROW_NUMBERS and width > len(self.required),
+                )
+            )
+        for role in self.required:
+            if role not in found and not free:
+                raise InputError(
+                    f"{label} has {width} column{'s' * (width != 1)}, but {self.option} needs "
+                    f"{len(self.required)}: {', '.join(self.required)}. If the columns were "
+                    "split wrongly, pass --delimiter."
+                )
+            found[role] = found[role] if role in found else free.pop(0)
+        return {role: found[role] for role in (*self.required, *self.optional) if role in found}
+
+    def _choices(self, source: Source) -> dict[str, str]:
+        chosen, roles = source.chosen_columns(), (*self.required, *self.optional)
+        if unknown := [role for role in chosen if role not in roles]:
+            raise InputError(
+                f"{self.option} has no role {unknown[0]!r}. Its roles are {', '.join(roles)}."
+            )
+        return chosen
+
+    def _position(self, column: str, label: str, names: list[str] | None, width: int) -> int:
+        for spelling in (str, plain):
+            if names and spelling(column) in map(spelling, names):
+                return list(map(spelling, names)).index(spelling(column))
+        if column.isdecimal() and 1 <= int(column) <= width:
+            return int(column) - 1
+        has = f"Its columns are {', '.join(names)}" if names else f"Use a number from 1 to {width}"
+        raise InputError(f"{label} has no column {column!r}. {has}.")
+
+    def _by_name(
+        self, role: str, label: str, names: list[str] | None, found: dict[str, int]
+    ) -> list[int]:
+        ranks = {
+            position: rank
+            for position, name in enumerate(names or [])
+            if position not in found.values() and (rank := _rank(name, role)) is not None
+        }
+        best = [position for position, rank in ranks.items() if rank == min(ranks.values())]
+        if len(best) > 1 and role != "time" and names:
+            raise InputError(
+                f"In {label}, either {names[best[0]]!r} or {names[best[1]]!r} could be the {role}. "
+                f"Say which: {self.option}-columns {role}={names[best[0]]}"
+            )
+        return best
+
+
+PAGES = Schema("--pages", ("user", "page"), ("value", "time"))
+FRIENDS = Schema("--friends", ("user", "friend"), ("value", "time"))
+ITEMS = Schema("--items", ("user", "item"), ("value", "time"))
+RATINGS = Schema("--ratings", ("user", "item", "rating"), ("time",))
