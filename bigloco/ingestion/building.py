@@ -17,7 +17,9 @@ from bigloco.store.transaction import Transaction
 _COUNT_BITS = 26
 
 
-def final_order(ids: Ids, settled: int, keep: np.ndarray, counts: np.ndarray | None = None) -> np.ndarray:
+def final_order(
+    ids: Ids, settled: int, keep: np.ndarray, counts: np.ndarray | None = None
+) -> np.ndarray:
     """The ids to keep: the first `settled` as they stand, then the rest by falling count.
 
     Popular columns side by side stay in the processor's cache. Ties go by a hash of the id, so
@@ -26,7 +28,9 @@ def final_order(ids: Ids, settled: int, keep: np.ndarray, counts: np.ndarray | N
     keys = (ids.text.hashes() + (ids.spaces.astype(np.uint64) << 48))[settled:]
     if counts is not None:
         keys >>= _COUNT_BITS
-        keys |= ~np.minimum(counts[settled:], 2**_COUNT_BITS - 1).view(np.uint64) << (64 - _COUNT_BITS)
+        keys |= ~np.minimum(counts[settled:], 2**_COUNT_BITS - 1).view(np.uint64) << (
+            64 - _COUNT_BITS
+        )
     order = np.concatenate([np.arange(settled), settled + np.argsort(keys)])
     return order if keep.all() else order[keep[order]]
 
@@ -52,17 +56,30 @@ class Merged:
                 advance(len(indptr) - 1)
         return Merged(name, pairs, spool, tally.counts(columns))
 
-    def write(self, writing: Transaction, users: int, order: np.ndarray, numbers: np.ndarray) -> Relation:
+    def write(
+        self, writing: Transaction, users: int, order: np.ndarray, numbers: np.ndarray
+    ) -> Relation:
         """Transpose twice. Each sort is stable, so both results have their columns in order."""
         pieces = ((piece.pop("indptr"), piece) for piece in self.spool.drain())
-        renumbered = (known_only({**one, "indices": numbers[one["indices"]]}) for one in entries_of(pieces))
+        renumbered = (
+            known_only({**one, "indices": numbers[one["indices"]]}) for one in entries_of(pieces)
+        )
         thing = f"by_{RELATIONS[self.name]}"
-        by_thing, counts = self._transpose(writing, thing, renumbered, self.column_counts[order], users)
-        by_user, _ = self._transpose(writing, "by_user", stored_entries(by_thing), counts, len(order))
+        by_thing, counts = self._transpose(
+            writing, thing, renumbered, self.column_counts[order], users
+        )
+        by_user, _ = self._transpose(
+            writing, "by_user", stored_entries(by_thing), counts, len(order)
+        )
         return Relation(by_user, by_thing)
 
     def _transpose(
-        self, writing: Transaction, side: str, batches: Iterable[Fields], counts: np.ndarray, columns: int
+        self,
+        writing: Transaction,
+        side: str,
+        batches: Iterable[Fields],
+        counts: np.ndarray,
+        columns: int,
     ) -> tuple[Matrix, np.ndarray]:
         pairs, tally = self.pairs, Tally()
 
@@ -72,8 +89,12 @@ class Merged:
                 yield {**batch, "row": batch["indices"], "indices": batch["row"]}
 
         writer = MatrixWriter(writing.folder / f"{self.name}/{side}", columns, pairs.fields)
-        rows = group_by_row(flipped(), counts, pairs.fields, pairs.room(), pairs.runtime.new_folder())
-        with progress.stage(f"Writing {self.name} {side.replace('_', ' ')}", len(counts)) as advance:
+        rows = group_by_row(
+            flipped(), counts, pairs.fields, pairs.room(), pairs.runtime.new_folder()
+        )
+        with progress.stage(
+            f"Writing {self.name} {side.replace('_', ' ')}", len(counts)
+        ) as advance:
             for indptr, fields in rows:
                 writer.append(indptr, fields)
                 advance(len(indptr) - 1)

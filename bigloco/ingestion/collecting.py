@@ -39,8 +39,10 @@ class Collection:
     def keep_old_pairs(self, forget: Any) -> None:
         """Take in the old store, less the users listed in `forget` and all friendships with them."""
         assert self.old
-        users, pages = (np.arange(self.settled[kind], dtype=np.int32) for kind in ("users", "pages"))
-        for batch in self.reader.read(forget, Schema("--forget", ("user",))) if forget is not None else ():
+        users, pages = (
+            np.arange(self.settled[kind], dtype=np.int32) for kind in ("users", "pages")
+        )
+        for batch in self.reader.read(forget, Schema("--forget", ("user",))):
             found = self.ids["users"].find(batch["user"])
             users[found[found >= 0]] = -1
             if FRIENDS in self.sources:
@@ -50,19 +52,26 @@ class Collection:
         for name in filter(self.old.has, RELATIONS):
             for old in stored_entries(self.old.relation(name).by_user):
                 columns = pages[old["indices"]] if name == "likes" else old["indices"]
-                self.pairs[name].add(known_only({**old, "row": users[old["row"]], "indices": columns}))
+                self.pairs[name].add(
+                    known_only({**old, "row": users[old["row"]], "indices": columns})
+                )
 
     def read_pages(self, source: Source, schema: Schema, space: int, mutual: bool) -> None:
         def add(batch: Batch) -> None:
             user, page = batch["user"], batch[schema.required[1]]
             for one, other in [(user, page), (page, user)][: 1 + mutual]:
-                self._add("likes", entries(batch, self.ids["users"].add(one), self.ids["pages"].add(other, space)))
+                self._add(
+                    "likes",
+                    entries(batch, self.ids["users"].add(one), self.ids["pages"].add(other, space)),
+                )
 
         self._read(source, schema, add)
 
     def read_items(self, source: Source, schema: Schema) -> None:
         def add(batch: Batch) -> None:
-            found = entries(batch, self.ids["users"].add(batch["user"]), self.ids["items"].add(batch["item"]))
+            found = entries(
+                batch, self.ids["users"].add(batch["user"]), self.ids["items"].add(batch["item"])
+            )
             if "rating" in batch:
                 self._add("ratings", found)
                 found = {name: array for name, array in found.items() if name != "data"}
@@ -76,10 +85,18 @@ class Collection:
             rows += batch["user"].size
             add(batch)
             if "value" in batch:
-                parts = (batch["user"].data, batch[schema.required[1]].data, batch["value"].view(np.uint8))
-                self.fingerprint = checksum(repr([self.fingerprint, *map(checksum, parts)]).encode())
+                parts = (
+                    batch["user"].data,
+                    batch[schema.required[1]].data,
+                    batch["value"].view(np.uint8),
+                )
+                self.fingerprint = checksum(
+                    repr([self.fingerprint, *map(checksum, parts)]).encode()
+                )
         if not rows and not self.old:
-            raise InputError(f"{source.label} holds no rows of data, so there is nothing to ingest.")
+            raise InputError(
+                f"{source.label} holds no rows of data, so there is nothing to ingest."
+            )
 
     def _add(self, relation: str, found: Fields) -> None:
         if self.old:

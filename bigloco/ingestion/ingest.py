@@ -21,6 +21,8 @@ from bigloco.tables import schema
 from bigloco.tables.reader import open_reader
 from bigloco.tables.source import sources_of
 
+_GROWTH_BEFORE_REORDERING = 1.5
+
 
 def ingest(
     store: PathLike,
@@ -59,7 +61,10 @@ def ingest(
                 f"The store {target} exists. Pass --overwrite to replace it, or --append to add to it."
             )
         old = Store(writing.previous) if extends and writing.previous else None
-        with open_runtime(writes=target, **resources) as runtime, open_reader(skip_bad_rows) as reader:
+        with (
+            open_runtime(writes=target, **resources) as runtime,
+            open_reader(skip_bad_rows) as reader,
+        ):
             found = Collection(runtime, reader, old)
             if old:
                 found.keep_old_pairs(forget)
@@ -69,18 +74,26 @@ def ingest(
                 for source in sources_of(data):
                     found.read_items(source, kind)
             if old and found.fingerprint and found.fingerprint == old.facts["last_values"]:
-                log.warning("The store's last ingest held these same values, so they were not added twice.")
+                log.warning(
+                    "The store's last ingest held these same values, so they were not added twice."
+                )
                 return {"store": target.url, **old.facts, "inputs": reader.summaries}
             facts, changes = _build(found, writing, min_likes)
         writing.commit(facts, purge=forget is not None)
     return {"store": target.url, **facts, **changes, "inputs": reader.summaries}
 
 
-def _build(found: Collection, writing: Transaction, min_likes: int) -> tuple[dict[str, Any], dict[str, int]]:
+def _build(
+    found: Collection, writing: Transaction, min_likes: int
+) -> tuple[dict[str, Any], dict[str, int]]:
     """Write every array. Returns the store's facts, and what was left out."""
     for ids in found.ids.values():
         ids.drop_index()
     budget.release_freed_memory()
+    # Appended ids go last, which lets models catch up but slowly undoes the order by popularity.
+    ordered_at = found.old.facts["ordered_at"] if found.old else 0
+    if found.pairs["likes"].size > ordered_at * _GROWTH_BEFORE_REORDERING:
+        found.settled = dict.fromkeys(found.settled, 0)
     users = found.ids["users"]
     staying = np.ones(len(users), bool)
     staying[found.forgotten] = False
@@ -95,20 +108,28 @@ def _build(found: Collection, writing: Transaction, min_likes: int) -> tuple[dic
             if RELATIONS[name] == thing and pairs.size
         ]
         counts = merged[0].column_counts if merged else np.zeros(len(ids), np.int64)
-        order = orders[f"{thing}s"] = final_order(ids, found.settled[f"{thing}s"], counts >= fewest, counts)
+        order = orders[f"{thing}s"] = final_order(
+            ids, found.settled[f"{thing}s"], counts >= fewest, counts
+        )
         if fewest > 1:
             if not len(order):
                 raise InputError(f"No page has {fewest} likes. Lower --min-likes.")
-            changes.update(pruned_pages=len(ids) - len(order), pruned_likes=int(counts[counts < fewest].sum()))
+            changes.update(
+                pruned_pages=len(ids) - len(order), pruned_likes=int(counts[counts < fewest].sum())
+            )
         for matrix in merged:
-            relations[matrix.name] = matrix.write(writing, len(orders["users"]), order, inverse(order, len(ids)))
+            relations[matrix.name] = matrix.write(
+                writing, len(orders["users"]), order, inverse(order, len(ids))
+            )
         del merged, counts
         budget.release_freed_memory()
     for kind, order in orders.items():
-        found.ids[kind].take(order).save(writing, kind)
+        writing.write_ids(kind, found.ids[kind].take(order))
 
     facts: dict[str, Any] = {kind: len(order) for kind, order in orders.items()}
-    facts |= {name: relations[name].by_user.entries if name in relations else 0 for name in RELATIONS}
+    facts |= {
+        name: relations[name].by_user.entries if name in relations else 0 for name in RELATIONS
+    }
     facts |= _overlap(relations, users, orders["users"])
     facts |= {
         "sources": found.sources,
@@ -116,6 +137,7 @@ def _build(found: Collection, writing: Transaction, min_likes: int) -> tuple[dic
         "timed": [name for name, relation in relations.items() if _all_timed(relation.by_user)],
         "revision": found.revision,
         "lineage": _lineage(found, orders, relations),
+        "ordered_at": ordered_at if found.settled["users"] else facts["likes"],
         "last_values": found.fingerprint,
     }
     return facts, changes
@@ -129,15 +151,21 @@ def _all_timed(matrix: Matrix) -> bool:
     )
 
 
-def _lineage(found: Collection, orders: dict[str, np.ndarray], relations: dict[str, Relation]) -> str:
-    """A token that lasts as long as the store only gains pairs, so that models can catch up."""
+def _lineage(
+    found: Collection, orders: dict[str, np.ndarray], relations: dict[str, Relation]
+) -> list[str]:
+    """A token for this revision, after those of the earlier ones to which it only adds pairs."""
     old = found.old
-    grew = old and all((orders[kind] < count).sum() == count for kind, count in found.settled.items())
+    grew = old and all(
+        (orders[kind] < count).sum() == old.facts[kind] for kind, count in found.settled.items()
+    )
     for name, relation in relations.items():
         if old and grew and relation.by_user.valued and old.has(name):
             before = _value_sum(old.relation(name).by_user, found.revision)
-            grew = np.isclose(before, _value_sum(relation.by_user, found.revision), rtol=1e-12, atol=0)
-    return old.facts["lineage"] if old and grew else secrets.token_hex(8)
+            grew = np.isclose(
+                before, _value_sum(relation.by_user, found.revision), rtol=1e-12, atol=0
+            )
+    return [*(old.facts["lineage"] if old and grew else []), secrets.token_hex(8)]
 
 
 def _value_sum(matrix: Matrix, revision: int) -> float:

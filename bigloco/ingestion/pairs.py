@@ -37,7 +37,9 @@ class Room:
         needed = budget.OVERHEAD + _BUFFERS + self.reserved + ids
         if needed > self.runtime.memory:
             count = sum(map(len, self.ids))
-            budget.require(needed + ids, self.runtime.memory, f"Reading on past {count:,} distinct ids")
+            budget.require(
+                needed + ids, self.runtime.memory, f"Reading on past {count:,} distinct ids"
+            )
         return (self.runtime.memory - needed) / 3
 
 
@@ -90,7 +92,9 @@ def inverse(order: np.ndarray, size: int) -> np.ndarray:
 def entries(batch: Batch, rows: np.ndarray, columns: np.ndarray) -> Fields:
     """A batch's entries, less those with a row or column of -1."""
     extras = {"data": batch.get("value", batch.get("rating")), "time": batch.get("time")}
-    return known_only({"row": rows, "indices": columns} | {k: v for k, v in extras.items() if v is not None})
+    return known_only(
+        {"row": rows, "indices": columns} | {k: v for k, v in extras.items() if v is not None}
+    )
 
 
 def known_only(fields: Fields) -> Fields:
@@ -115,8 +119,13 @@ def page_sources(
             f"in that order, or name the ones you give, as in --pages {theirs[0]}=FILE."
         )
     names = [*theirs, *(f"pages{n + 1}" if n else "pages" for n in range(len(theirs), len(tables)))]
-    named = [(table, schema.PAGES, table.name or name) for table, name in zip(tables, names, strict=False)]
-    for table, kind, name in named + [(one, schema.FRIENDS, FRIENDS) for one in sources_of(friends)]:
+    named = [
+        (table, schema.PAGES, table.name or name)
+        for table, name in zip(tables, names, strict=False)
+    ]
+    for table, kind, name in named + [
+        (one, schema.FRIENDS, FRIENDS) for one in sources_of(friends)
+    ]:
         if name not in known and (not may_add or len(known) > 255):
             raise InputError(
                 f"{table.label} would be the source {name!r}, but the sources here are "

@@ -38,17 +38,24 @@ class Spool:
 
     def spill(self) -> None:
         for batch in self._held:
-            (self._folder / str(len(self._stored))).write(*map(np.ascontiguousarray, batch.values()))
-            self._stored.append({name: (array.dtype, array.nbytes) for name, array in batch.items()})
+            (self._folder / str(len(self._stored))).write(
+                *map(np.ascontiguousarray, batch.values())
+            )
+            self._stored.append(
+                {name: (array.dtype, array.nbytes) for name, array in batch.items()}
+            )
         self._held, self._held_bytes = [], 0
 
     def drain(self) -> Iterator[Fields]:
         for number, layout in enumerate(self._stored):
             file = self._folder / str(number)
-            raw = np.frombuffer(bytearray(file.read()), np.uint8)
+            raw = np.empty(file.size(), np.uint8)
+            file.read_into(raw)
             file.remove()
             parts = np.split(raw, np.cumsum([size for _, size in layout.values()]))
-            yield {name: part.view(layout[name][0]) for name, part in zip(layout, parts, strict=False)}
+            yield {
+                name: part.view(layout[name][0]) for name, part in zip(layout, parts, strict=False)
+            }
         self._held.reverse()
         while self._held:
             yield self._held.pop()
@@ -161,10 +168,15 @@ def entries_of(pieces: Iterable[Rows]) -> Iterator[Fields]:
         rows = np.repeat(np.arange(first, first + len(indptr) - 1, dtype=np.int32), np.diff(indptr))
         first += len(indptr) - 1
         for start in range(0, len(rows), PIECE):
-            yield {name: array[start : start + PIECE] for name, array in {"row": rows, **fields}.items()}
+            yield {
+                name: array[start : start + PIECE]
+                for name, array in {"row": rows, **fields}.items()
+            }
 
 
-def merge_repeats(pieces: Iterable[Rows], columns: int, latest_wins: bool = False) -> Iterator[Rows]:
+def merge_repeats(
+    pieces: Iterable[Rows], columns: int, latest_wins: bool = False
+) -> Iterator[Rows]:
     """Make one entry of each repeated pair.
 
     Values add up and the earliest time stands. With `latest_wins`, the entry with the latest time
@@ -185,7 +197,9 @@ def merge_repeats(pieces: Iterable[Rows], columns: int, latest_wins: bool = Fals
         yield indptr, fields
 
 
-def _fold_into_firsts(fields: Fields, repeats: np.ndarray, firsts: np.ndarray, latest_wins: bool) -> None:
+def _fold_into_firsts(
+    fields: Fields, repeats: np.ndarray, firsts: np.ndarray, latest_wins: bool
+) -> None:
     if "revision" in fields:
         np.minimum.at(fields["revision"], firsts, fields["revision"][repeats])
     if "time" in fields:

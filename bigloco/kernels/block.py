@@ -48,7 +48,9 @@ class Block(NamedTuple):
         starts = self.indptr[rows]
         counts = self.indptr[rows + 1] - starts
         indptr = offsets_of(counts)
-        return self._entries(indptr, np.repeat(starts - indptr[:-1], counts) + np.arange(indptr[-1]))
+        return self._entries(
+            indptr, np.repeat(starts - indptr[:-1], counts) + np.arange(indptr[-1])
+        )
 
     def keep(self, entries: np.ndarray) -> "Block":
         """The same rows, with only the entries where this mask is true."""

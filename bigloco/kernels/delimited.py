@@ -28,7 +28,7 @@ def _ends_cell(raw: np.ndarray, at: int, mark: int, marks: int) -> bool:
     byte = raw[np.uint64(at)]
     if byte == mark:
         return marks == 1 or (at + 1 < len(raw) and raw[at + 1] == mark)
-    return byte == _LF or byte == _CR or (byte == _TAB and mark == _SPACE)  # noqa: SIM109
+    return byte == _LF or byte == _CR or (byte == _TAB and mark == _SPACE)
 
 
 @kernel
@@ -100,6 +100,10 @@ def split_cells(
         if not final and (at >= len(raw) or (raw[at] == _CR and at + 1 == len(raw))):
             return row
         at += 2 if at + 1 < len(raw) and raw[at] == _CR and raw[at + 1] == _LF else 1
-        rows[row, CELLS], rows[row, FILLED], rows[row, OPEN_QUOTE] = cell - first, filled, open_quote
+        rows[row, CELLS], rows[row, FILLED], rows[row, OPEN_QUOTE] = (
+            cell - first,
+            filled,
+            open_quote,
+        )
         line += 1
         row += 1

@@ -105,7 +105,7 @@ def _equal(known: Text, number: int, text: Text, i: int) -> bool:
     length = text.offsets[i + 1] - text.offsets[i]
     if known.offsets[number + 1] - known.offsets[number] != length:
         return False
-    for byte in range(np.uint64(length)):  # noqa: SIM110
+    for byte in range(np.uint64(length)):
         if known.data[left + byte] != text.data[right + byte]:
             return False
     return True
@@ -138,7 +138,11 @@ def look_up(
         tag, at, number = hashes[i] >> _HALF, _home(slots, hashes[i]), -1
         while slots[at] and number < 0:
             other = np.int64(slots[at] & _LOW) - 1
-            if slots[at] >> _HALF == tag and spaces[other] == space and _equal(known, other, text, i):
+            if (
+                slots[at] >> _HALF == tag
+                and spaces[other] == space
+                and _equal(known, other, text, i)
+            ):
                 number = other
             at = at + 1 if at + 1 < len(slots) else 0
         if number < 0 and add:

@@ -59,7 +59,9 @@ class Cluster:
                 "One task killed several workers in a row. See their logs; they may lack memory."
             ) from None
         except FutureCancelledError as error:
-            raise ClusterError(f"The cluster dropped the job ({error.reason}). Run it again.") from None
+            raise ClusterError(
+                f"The cluster dropped the job ({error.reason}). Run it again."
+            ) from None
         except BaseException:
             self.client.cancel(futures)
             raise

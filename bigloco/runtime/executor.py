@@ -90,9 +90,12 @@ class Runtime:
             if self.cluster:
                 return self.cluster.run(tasks, advance)
             stack.enter_context(_blas().limit(limits=max(1, self.threads // max(len(tasks), 1))))
+            # The graph outlives this call until Python's collector runs; the tasks' arrays must not.
+            pending = dict(enumerate(tasks))
+            stack.callback(pending.clear)
             # Leaving the pool waits for running tasks, so none writes to scratch after an error.
             pool = stack.enter_context(ThreadPoolExecutor(self.threads))
-            graph = {("task", n): (partial(task),) for n, task in enumerate(tasks)}
+            graph = {("task", n): (partial(lambda n: pending[n](), n),) for n in pending}
             callbacks = [(None, None, None, lambda *_: advance and advance(1), None)]
             return list(dask.threaded.get(graph, list(graph), pool=pool, callbacks=callbacks))
 

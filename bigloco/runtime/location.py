@@ -85,6 +85,12 @@ class Location:
         with self.open() as file:
             return file.read()
 
+    def read_into(self, buffer: Any) -> bytes:
+        """Fill a buffer from the start of the file, and return the rest."""
+        with self.open() as file:
+            file.readinto(buffer)  # type: ignore[attr-defined]
+            return file.read()
+
     def write(self, *parts: Any) -> None:
         with self.open("wb") as file:
             for part in parts:

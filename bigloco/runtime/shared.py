@@ -55,3 +55,16 @@ def _worker_memo(capacity: float, name: str) -> Memo:
 
 def forget_worker_memos() -> None:
     _on_worker.clear()
+
+
+class Latest:
+    """Remembers one result, and lets go of it before building the next."""
+
+    def __init__(self) -> None:
+        self._kept: dict[Hashable, Any] = {}
+
+    def get(self, key: Hashable, build: Callable[[], T]) -> T:
+        if key not in self._kept:
+            self._kept.clear()
+            self._kept[key] = build()
+        return self._kept[key]

@@ -7,9 +7,9 @@ import numpy as np
 from bigloco.errors import InputError
 from bigloco.kernels import text as kernels
 from bigloco.kernels.text import Text
-from bigloco.store.arrays import Array
+from bigloco.runtime.location import Location
+from bigloco.store.arrays import Array, write_array
 from bigloco.store.snapshot import Snapshot
-from bigloco.store.transaction import Transaction
 
 MAX_IDS = 2**31 - 2
 _PARTS = ("offsets", "text", "source")
@@ -71,7 +71,9 @@ class Ids:
         """The number of each id; new ones are numbered as they come."""
         size = self._size + text.size
         if size > MAX_IDS:
-            raise InputError(f"There are more than {MAX_IDS:,} distinct ids of one kind, the limit.")
+            raise InputError(
+                f"There are more than {MAX_IDS:,} distinct ids of one kind, the limit."
+            )
         used = self.text
         self._text = Text(
             _with_room(self._text.offsets, len(used.offsets), size + 1),
@@ -89,9 +91,9 @@ class Ids:
         self._size = kernels.look_up(*table, text, text.hashes(), space, add, numbers)
         return numbers
 
-    def save(self, writing: Transaction, name: str) -> None:
-        for part, values in zip(_PARTS, (*self.text, self.spaces), strict=True):
-            writing.write(f"{name}/{part}", values)
+    def save(self, folder: Location) -> "StoredIds":
+        parts = zip(_PARTS, (*self.text, self.spaces), strict=True)
+        return StoredIds(*(write_array(folder / part, values) for part, values in parts))
 
 
 def _with_room(array: np.ndarray, used: int, needed: int) -> np.ndarray:

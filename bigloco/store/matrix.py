@@ -124,17 +124,18 @@ class Matrix:
 
     def read_fields(self, start: int, stop: int) -> tuple[np.ndarray, Fields]:
         """The indptr, from 0, and every stored field of these rows. No filter applies."""
-        indptr, read = self._reader(start, stop)
+        indptr, read = self.reader(start, stop)
         return indptr, {field: read(field) for field in self.fields}
 
-    def _reader(self, start: int, stop: int) -> tuple[np.ndarray, Callable[[str], np.ndarray]]:
+    def reader(self, start: int, stop: int) -> tuple[np.ndarray, Callable[[str], np.ndarray]]:
+        """The indptr of these rows, from 0, and a function that reads one of their fields."""
         indptr = self.indptr.read(start, stop + 1)
         first, last = int(indptr[0]), int(indptr[-1])
         indptr -= first
         return indptr, lambda field: self.fields[field].read(first, last)
 
     def _read(self, start: int, stop: int) -> Block:
-        indptr, read = self._reader(start, stop)
+        indptr, read = self.reader(start, stop)
         block = Block(indptr, read("indices"), read("data") if self.valued else ONES)
         # Kernels do not check bounds.
         if len(block.indices) and block.indices.view(np.uint32).max() >= self.columns:
@@ -145,8 +146,12 @@ class Matrix:
         """Write the block list, and return the arrays that the caller must copy."""
         assert self.keep is None
         writing.write(f"{name}/blocks", self.marks.ravel())
-        fields = {field: self.fields[field] for field in ("indices", "data") if field in self.fields}
-        return {f"{name}/{part}": array for part, array in {**fields, "indptr": self.indptr}.items()}
+        fields = {
+            field: self.fields[field] for field in ("indices", "data") if field in self.fields
+        }
+        return {
+            f"{name}/{part}": array for part, array in {**fields, "indptr": self.indptr}.items()
+        }
 
 
 class MatrixWriter:
@@ -177,12 +182,13 @@ class MatrixWriter:
         marks = np.array(self._marks + [end] * (end != self._marks[-1]), np.int64)
         if writing:
             blocks = write_array(self._location / "blocks", marks.ravel())
-            for array in (indptr, blocks, *fields.values()):
-                writing.add(array)
+            writing.add(indptr, blocks, *fields.values())
             self._describe_for_anndata(writing, end[0], fields)
         return Matrix(self._columns, indptr, fields, marks)
 
-    def _describe_for_anndata(self, writing: Transaction, rows: int, fields: dict[str, Array]) -> None:
+    def _describe_for_anndata(
+        self, writing: Transaction, rows: int, fields: dict[str, Array]
+    ) -> None:
         writing.groups[self._location.url.removeprefix(writing.folder.url + "/")] = {
             "encoding-type": "csr_matrix",
             "encoding-version": "0.1.0",

@@ -56,7 +56,9 @@ class Snapshot:
         return Array(self.folder / name, shape, entry["dtype"], entry["chunk_rows"], checksums)
 
     def arrays(self, prefix: str = "") -> dict[str, Array]:
-        return {name: self.array(name) for name in self.manifest["arrays"] if name.startswith(prefix)}
+        return {
+            name: self.array(name) for name in self.manifest["arrays"] if name.startswith(prefix)
+        }
 
 
 def parse_manifest(root: Location, stored: bytes, kind: str | None) -> Snapshot:

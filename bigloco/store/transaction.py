@@ -19,6 +19,7 @@ from bigloco.runtime.executor import Runtime
 from bigloco.runtime.location import Location
 from bigloco.store import snapshot as layout
 from bigloco.store.arrays import Array, write_array
+from bigloco.store.ids import Ids
 from bigloco.store.snapshot import MANIFEST, Snapshot
 
 _GENERATION = re.compile(r"g-(\d{10})-[0-9a-f]{12}")
@@ -33,15 +34,21 @@ class Transaction:
         self._target, self._root, self._kind = target, root, kind
         self._seen = (root / MANIFEST).read() if (root / MANIFEST).exists() else None
         #: What this transaction will replace.
-        self.previous = None if self._seen is None else layout.parse_manifest(root, self._seen, kind)
+        self.previous = (
+            None if self._seen is None else layout.parse_manifest(root, self._seen, kind)
+        )
         self.folder = root / f"g-{int(time.time()):010}-{secrets.token_hex(6)}"
         self.arrays: dict[str, Array] = {}
         #: Attributes of zarr groups, for other programs to read.
         self.groups: dict[str, dict[str, Any]] = {}
 
-    def add(self, array: Array) -> None:
-        """Take in an array that was written under `folder`."""
-        self.arrays[array.location.url.removeprefix(self.folder.url + "/")] = array
+    def add(self, *arrays: Array) -> None:
+        """Take in arrays that were written under `folder`."""
+        for array in arrays:
+            self.arrays[array.location.url.removeprefix(self.folder.url + "/")] = array
+
+    def write_ids(self, name: str, ids: Ids) -> None:
+        self.add(*ids.save(self.folder / name).arrays(name).values())
 
     def write(self, name: str, values: np.ndarray) -> None:
         self.add(write_array(self.folder / name, values))

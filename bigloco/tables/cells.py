@@ -100,13 +100,20 @@ def to_numbers(cells: Cells, role: str, decimal: str | None) -> np.ndarray:
     column = column.cast(TEXT)
     if decimal:
         group = "," if decimal == "." else "."
-        grouped = pc.match_substring_regex(column, rf"^[+-]?\d{{1,3}}(\{group}\d{{3}})+(\{decimal}|$)")
+        grouped = pc.match_substring_regex(
+            column, rf"^[+-]?\d{{1,3}}(\{group}\d{{3}})+(\{decimal}|$)"
+        )
         column = pc.if_else(grouped, pc.replace_substring(column, group, ""), column)
         return to_floats(pc.replace_substring(column, decimal, "."))
-    if not cells.continental and b"," not in (column.buffers()[2] or pa.py_buffer(b"")).to_pybytes():
+    if (
+        not cells.continental
+        and b"," not in (column.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
+    ):
         return to_floats(column)
     marks = "[.,]" if cells.continental else ","
-    unclear = mask_of(pc.match_substring_regex(column, rf"^[+-]?[1-9]\d{{0,2}}({marks}\d{{3}})+(\D|$)"))
+    unclear = mask_of(
+        pc.match_substring_regex(column, rf"^[+-]?[1-9]\d{{0,2}}({marks}\d{{3}})+(\D|$)")
+    )
     if unclear.any():
         row = int(unclear.argmax())
         raise InputError(
@@ -130,7 +137,9 @@ def to_times(column: pa.Array) -> np.ndarray:
     if is_text(column) and not readable.all():
         text = pc.replace_substring_regex(column.cast(TEXT), r" ?UTC$", "Z")
         for pattern, zone in ((f"{_ISO_TIME}$", None), (f"{_ISO_TIME}{_ZONE}$", "UTC")):
-            times = np.maximum(times, to_times(_cast_matching(text, pattern, pa.timestamp("ns", zone))))
+            times = np.maximum(
+                times, to_times(_cast_matching(text, pattern, pa.timestamp("ns", zone)))
+            )
     return times
 
 

@@ -64,7 +64,9 @@ def read_parquet(
                 stream, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
             )
             stored = parquet.schema_arrow.names
-            chosen = _choose(list(dict.fromkeys([*stored, *constants])), schema, source, label, summary)
+            chosen = _choose(
+                list(dict.fromkeys([*stored, *constants])), schema, source, label, summary
+            )
             wanted = [name for name in stored if name in chosen.values()] or stored[:1]
             # Rows that hold lists are long, so fewer of them make a batch.
             groups = map(parquet.metadata.row_group, range(parquet.metadata.num_row_groups))

@@ -42,7 +42,8 @@ def read_delimited(
             summary.update(delimiter=dialect.delimiter, header=dialect.names)
             summary.setdefault("lines_above", []).extend(dialect.skipped)
             summary["columns"] = {
-                role: dialect.names[at] if dialect.names else at + 1 for role, at in positions.items()
+                role: dialect.names[at] if dialect.names else at + 1
+                for role, at in positions.items()
             }
         if dialect:
             cells, table = split(raw, dialect.delimiter, source.quotes, final)
@@ -77,7 +78,9 @@ def _batch(
     for position, name in enumerate((dialect.names or [])[:8]):
         which = column(repeats, position)
         repeats = repeats[cells.offsets[which + 1] - cells.offsets[which] == len(name.encode())]
-        repeats = repeats[cells.take(column(repeats, position)).hashes() == Text.of([name]).hashes()]
+        repeats = repeats[
+            cells.take(column(repeats, position)).hashes() == Text.of([name]).hashes()
+        ]
     if len(repeats) and len(positions) > 1:
         summary["repeated_headers"] = summary.get("repeated_headers", 0) + len(repeats)
         rows = np.setdiff1d(rows, repeats)
@@ -98,7 +101,10 @@ def _batch(
         "line",
         lambda row: raw[slice(*table[rows[row] : rows[row] + 2, START])].decode().rstrip("\r\n"),
         [
-            (unclosed, lambda row: "a quote is never closed (if quotes are text, pass --no-quotes)"),
+            (
+                unclosed,
+                lambda row: "a quote is never closed (if quotes are text, pass --no-quotes)",
+            ),
             (ragged, lambda row: f"expected {dialect.width} columns but found {found[row]}"),
         ],
         continental=dialect.delimiter == ";",

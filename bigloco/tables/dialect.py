@@ -69,7 +69,9 @@ def _sample(raw: bytes, delimiter: str, quotes: bool, final: bool) -> list[_Row]
 
 
 def _usual_width(rows: list[_Row], needed: int) -> int:
-    widths = Counter(row.width for row in reversed(rows) if row.filled >= needed and not row.is_comment)
+    widths = Counter(
+        row.width for row in reversed(rows) if row.filled >= needed and not row.is_comment
+    )
     return widths.most_common(1)[0][0] if widths else rows[-1].width
 
 
@@ -88,14 +90,20 @@ def _named_header(rows: list[_Row], schema: Schema, source: Source) -> int | Non
             _shape(other.cells[0]) == _shape(row.cells[0]) and other.cells != row.cells
             for other in rows[index + 1 :]
         )
-        if named >= needed <= row.filled and not like_data and not (row.is_comment and row.width != width):
+        if (
+            named >= needed <= row.filled
+            and not like_data
+            and not (row.is_comment and row.width != width)
+        ):
             return index
         if row.filled >= max(needed, min(width, 2)) and not (row.is_comment or row.is_prose):
             return None
     return None
 
 
-def _choose_delimiter(samples: dict[str, list[_Row]], schema: Schema, source: Source, label: str) -> str:
+def _choose_delimiter(
+    samples: dict[str, list[_Row]], schema: Schema, source: Source, label: str
+) -> str:
     needed = max(len(schema.required), 2)
     merits = {}
     for delimiter, rows in samples.items():
@@ -103,13 +111,19 @@ def _choose_delimiter(samples: dict[str, list[_Row]], schema: Schema, source: So
         body = [row for row in rows[header or 0 :] if not row.is_comment] or rows
         width = _usual_width(body, needed) if body else 0
         fitting = [row for row in body if row.width == width >= needed]
-        if fitting and (len(schema.required) > 1 or len(fitting) == len(body) or header is not None):
+        if fitting and (
+            len(schema.required) > 1 or len(fitting) == len(body) or header is not None
+        ):
             torn = any(cell.count('"') == 1 for row in fitting for cell in row.cells)
             named = header is not None and rows[header].width >= needed
             merits[delimiter] = (named, round(len(fitting) / len(body), 1), not torn)
     # Ids and titles often hold spaces, so spaces delimit only where nothing else comes close.
     spaces = merits.pop(" ", None)
-    if spaces and len(schema.required) > 1 and all(not m[0] and m[1] < spaces[1] / 2 for m in merits.values()):
+    if (
+        spaces
+        and len(schema.required) > 1
+        and all(not m[0] and m[1] < spaces[1] / 2 for m in merits.values())
+    ):
         return " "
     best = [delimiter for delimiter, merit in merits.items() if merit == max(merits.values())]
     if len(best) > 1 and "\t" not in best and "," in best:
@@ -127,13 +141,17 @@ def _looks_like_header(first: _Row, rest: list[_Row], schema: Schema, label: str
     """Whether the first row is a header, when it does not name every role."""
     needed = len(schema.required)
     cells = [(place, cell) for place, cell in enumerate(first.cells) if cell]
-    below = {place: [row.cells[place] for row in rest if place < len(row.cells)] for place, _ in cells}
+    below = {
+        place: [row.cells[place] for row in rest if place < len(row.cells)] for place, _ in cells
+    }
     fresh = {place: cell for place, cell in cells if _shape(cell) not in map(_shape, below[place])}
     roles = {usual_role(cell) for cell in fresh.values()} - {None}
     odd = [
         place
         for place, cell in fresh.items()
-        if not re.search(r"\d", cell) and rest and all(re.search(r"\d", one) for one in below[place])
+        if not re.search(r"\d", cell)
+        and rest
+        and all(re.search(r"\d", one) for one in below[place])
     ]
     suffixed = any(re.search(r"[a-z]I[dD]$|[ _][iI][dD]$", cell) for cell in fresh.values())
     if len(fresh) == len(cells) and (
@@ -153,7 +171,9 @@ def detect(raw: bytes, final: bool, schema: Schema, source: Source, label: str) 
     delimiter = _SPELLED.get(source.delimiter or "", source.delimiter)
     if delimiter and not re.fullmatch(r"([\x01-\x7f])\1?", delimiter):
         raise InputError(f"--delimiter {delimiter!r} must be one character, '::', tab or space.")
-    candidates = [delimiter] if delimiter else [d for d in _DELIMITERS if d.encode() in raw or d == "\t"]
+    candidates = (
+        [delimiter] if delimiter else [d for d in _DELIMITERS if d.encode() in raw or d == "\t"]
+    )
     samples = {candidate: _sample(raw, candidate, source.quotes, final) for candidate in candidates}
     delimiter = delimiter or _choose_delimiter(samples, schema, source, label)
     if not (rows := samples[delimiter]):
@@ -164,9 +184,15 @@ def detect(raw: bytes, final: bool, schema: Schema, source: Source, label: str) 
     start = None if source.header is False else _named_header(rows, schema, source)
     header = start is not None
     if start is None:
-        start = next((i for i, row in enumerate(rows) if not _is_preamble(row, width, delimiter)), None)
+        start = next(
+            (i for i, row in enumerate(rows) if not _is_preamble(row, width, delimiter)), None
+        )
         if start is None:
-            return Dialect(delimiter, None, rows[-1].line + 1, [], needed, needed, []) if final else None
+            return (
+                Dialect(delimiter, None, rows[-1].line + 1, [], needed, needed, [])
+                if final
+                else None
+            )
         header = source.header
         if header is None:
             header = _looks_like_header(rows[start], rows[start + 1 :], schema, label)
@@ -183,7 +209,9 @@ def detect(raw: bytes, final: bool, schema: Schema, source: Source, label: str) 
 def _is_preamble(row: _Row, width: int, delimiter: str) -> bool:
     """A comment or title. A row that starts with a hashtag and fits the table is data."""
     if row.is_comment:
-        return row.cells[0][1:2] in ("", " ", "#") or row.filled < min(width, 2) or row.width != width
+        return (
+            row.cells[0][1:2] in ("", " ", "#") or row.filled < min(width, 2) or row.width != width
+        )
     if delimiter == " ":
         return row.width != width and row.width > 1 and not re.match(r"\d", row.cells[0])
     return width > 1 and row.filled == 1 and (row.is_prose or row.cells[0].startswith("sep="))

@@ -20,7 +20,9 @@ _BATCH_ENTRIES = 1 << 18
 
 def is_matrix(data: Any) -> bool:
     package = type(data).__module__.partition(".")[0]
-    return package in ("numpy", "scipy", "sparse") or (package == "dask" and hasattr(data, "chunks"))
+    return package in ("numpy", "scipy", "sparse") or (
+        package == "dask" and hasattr(data, "chunks")
+    )
 
 
 def load_matrix(file: Location, label: str, variable: str | None) -> Any:
@@ -30,7 +32,7 @@ def load_matrix(file: Location, label: str, variable: str | None) -> Any:
     try:
         with file.open() as stream:
             if suffix_of(label) in (".mtx", ".mm"):
-                return scipy.io.mmread(gzip.open(stream) if label.endswith(".gz") else stream)  # noqa: SIM115
+                return scipy.io.mmread(gzip.open(stream) if label.endswith(".gz") else stream)
             named = _load_npz(stream) if suffix_of(label) == ".npz" else scipy.io.loadmat(stream)
     except NotImplementedError:
         raise InputError(f"{label} is a MATLAB 7.3 file. Save it with -v7.") from None
@@ -75,18 +77,25 @@ def matrix_blocks(matrix: Any) -> Iterator[tuple[int, int, Any]]:
             raise InputError(f"A matrix must hold numbers, not {matrix.dtype}.") from None
 
 
-def read_matrix(matrix: Any, schema: Schema, label: str, summary: dict[str, Any]) -> Iterator[Cells]:
+def read_matrix(
+    matrix: Any, schema: Schema, label: str, summary: dict[str, Any]
+) -> Iterator[Cells]:
     if len(schema.required) < 2 or "name" in schema.required:
         raise InputError(f"{schema.option} takes a table, not a matrix.")
     user, thing = schema.required[:2]
     value = "rating" if "rating" in schema.required else "value"
     summary.update(header=None, columns={user: "row", thing: "column"})
     for top, left, block in matrix_blocks(matrix):
-        valued = value == "rating" or (value in schema.optional and not np.isin(block.data, (0, 1)).all())
+        valued = value == "rating" or (
+            value in schema.optional and not np.isin(block.data, (0, 1)).all()
+        )
         for start in range(0, block.nnz, _BATCH_ENTRIES):
             which = start + np.flatnonzero(block.data[start : start + _BATCH_ENTRIES])
             rows = block.row[which].astype(np.int64) + top
-            columns = {user: as_arrow(rows), thing: as_arrow(block.col[which].astype(np.int64) + left)}
+            columns = {
+                user: as_arrow(rows),
+                thing: as_arrow(block.col[which].astype(np.int64) + left),
+            }
             if valued:
                 summary["columns"][value] = "entry"
                 columns[value] = as_arrow(block.data[which].astype(np.float64))

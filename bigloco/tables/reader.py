@@ -19,14 +19,23 @@ from bigloco.runtime import progress
 from bigloco.runtime.executor import one_ahead
 from bigloco.runtime.location import Location, PathLike, locate
 from bigloco.store.matrix import NO_TIME
-from bigloco.tables.cells import TEXT, Cells, as_arrow, as_numpy, is_text, mask_of
-from bigloco.tables.cells import to_ids, to_numbers, to_times
+from bigloco.tables.cells import (
+    TEXT,
+    Cells,
+    as_arrow,
+    as_numpy,
+    is_text,
+    mask_of,
+    to_ids,
+    to_numbers,
+    to_times,
+)
 from bigloco.tables.columnar import read_frame, read_parquet
 from bigloco.tables.delimited import read_delimited
 from bigloco.tables.matrices import MATRIX_SUFFIXES, is_matrix, load_matrix, read_matrix
 from bigloco.tables.records import read_records
 from bigloco.tables.schema import ID_ROLES, Schema, plain
-from bigloco.tables.source import MAX_ID_BYTES, Source
+from bigloco.tables.source import MAX_ID_BYTES, Source, sources_of
 from bigloco.tables.streams import expand, read_text, suffix_of
 
 #: Ids and names are `Text`; a value or rating is float32, and a time is int64 milliseconds.
@@ -45,7 +54,11 @@ class Reader:
     summaries: list[dict[str, Any]] = field(default_factory=list)
 
     def read(self, data: Any, schema: Schema) -> Iterator[Batch]:
-        source = Source.of(data)
+        """The batches of a table, of each of a list of tables, or of none for None."""
+        for source in sources_of(data):
+            yield from self._read(source, schema)
+
+    def _read(self, source: Source, schema: Schema) -> Iterator[Batch]:
         summary = {"option": schema.option, "input": source.label, "rows": 0, "bad_rows": 0}
         self.summaries.append(summary)
         batches = (
@@ -60,7 +73,9 @@ class Reader:
         if summary["bad_rows"]:
             progress.log.warning(f"Skipped {summary['bad_rows']:,} bad rows of {source.label}.")
 
-    def _check(self, cells: Cells, schema: Schema, source: Source, summary: dict[str, Any]) -> Batch:
+    def _check(
+        self, cells: Cells, schema: Schema, source: Source, summary: dict[str, Any]
+    ) -> Batch:
         summary["rows"] += len(cells.places)
         cells = _expand_lists(cells, schema, source)
         batch: Batch = {}
@@ -121,7 +136,9 @@ def _cells_of(source: Source, schema: Schema, summary: dict[str, Any]) -> Iterat
         path, variable = named.groups()
     if path == "-" or path.startswith(("/dev/stdin", "/dev/fd/")):
         pipe = None if path == "-" else Location(path)
-        yield from _text_cells(pipe, "standard input" if path == "-" else path, schema, source, summary)
+        yield from _text_cells(
+            pipe, "standard input" if path == "-" else path, schema, source, summary
+        )
         return
     files = expand(path)
     for file, constants in files:
@@ -167,7 +184,9 @@ def _expand_lists(cells: Cells, schema: Schema, source: Source) -> Cells:
     if not pa.types.is_nested(column.type) or pa.types.is_struct(column.type):
         return cells
     # An empty list holds no pair, but a row that is bad anyway must still be reported.
-    broken = np.logical_or.reduce([np.zeros(len(column), bool), *(mask for mask, _ in cells.faults)])
+    broken = np.logical_or.reduce(
+        [np.zeros(len(column), bool), *(mask for mask, _ in cells.faults)]
+    )
     column = column.cast(pa.large_list(column.type.value_type))
     if (unusable := broken | mask_of(column.is_null())).any():
         column = pc.if_else(unusable, pa.scalar([None], column.type), column)
@@ -183,13 +202,24 @@ def _expand_lists(cells: Cells, schema: Schema, source: Source) -> Cells:
     faults = [(mask[parents], of_parent(why)) for mask, why in cells.faults]
     original = cells.original and of_parent(cells.original)
     places = cells.places[parents]
-    return Cells(cells.label, columns, cells.headings, places, cells.unit, original, faults, cells.continental)
+    return Cells(
+        cells.label,
+        columns,
+        cells.headings,
+        places,
+        cells.unit,
+        original,
+        faults,
+        cells.continental,
+    )
 
 
 def _split_cells(column: pa.Array, separator: str) -> pa.Array:
     bare = pc.replace_substring_regex(column, r"^\[(.*)\]$", r"\1")
     lists = pc.split_pattern(bare, " " if separator == "space" else separator)
-    ids = pc.replace_substring_regex(pc.utf8_trim(lists.values, " "), r"""^'(.*)'$|^"(.*)"$""", r"\1\2")
+    ids = pc.replace_substring_regex(
+        pc.utf8_trim(lists.values, " "), r"""^'(.*)'$|^"(.*)"$""", r"\1\2"
+    )
     filled = as_numpy(pc.binary_length(ids)) > 0
     offsets = np.append(0, np.cumsum(filled))[as_numpy(lists.offsets)]
     return pa.LargeListArray.from_arrays(offsets, ids.filter(filled))
@@ -219,7 +249,10 @@ def _convert(cells: Cells, role: str, schema: Schema, source: Source) -> tuple[A
             return text, []
         return text, [
             (lengths == 0, lambda row: f"the {role} id is empty, or is not text or a whole number"),
-            (lengths > MAX_ID_BYTES, lambda row: f"the {role} id is over the limit of {MAX_ID_BYTES:,} bytes"),
+            (
+                lengths > MAX_ID_BYTES,
+                lambda row: f"the {role} id is over the limit of {MAX_ID_BYTES:,} bytes",
+            ),
         ]
     if role == "time":
         times = to_times(cells.columns[role])
@@ -229,10 +262,14 @@ def _convert(cells: Cells, role: str, schema: Schema, source: Source) -> tuple[A
         return times, [
             (
                 (times == NO_TIME) & matters,
-                lambda row: f"the time {shown(row)} is not ISO 8601 text or an epoch number {advice}",
+                lambda row: (
+                    f"the time {shown(row)} is not ISO 8601 text or an epoch number {advice}"
+                ),
             )
         ]
     numbers = to_numbers(cells, role, source.decimal)
     bad = ~(np.abs(numbers) <= _LARGEST_VALUE)
     why = f"is not a number between -{_LARGEST_VALUE:g} and {_LARGEST_VALUE:g}"
-    return np.where(bad, 0, numbers).astype(np.float32), [(bad, lambda row: f"the {role} {shown(row)} {why}")]
+    return np.where(bad, 0, numbers).astype(np.float32), [
+        (bad, lambda row: f"the {role} {shown(row)} {why}")
+    ]

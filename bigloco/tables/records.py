@@ -69,7 +69,9 @@ def _cell(value: Any, is_id: bool) -> str | None:
         number = float(value)
         return str(int(number)) if number.is_integer() and abs(number) < 2**53 else None
     # JSON can spell half of a surrogate pair, which is not text.
-    is_text = isinstance(value, str) and (value.isascii() or value == value.encode(errors="replace").decode())
+    is_text = isinstance(value, str) and (
+        value.isascii() or value == value.encode(errors="replace").decode()
+    )
     return value if is_text else None
 
 
@@ -100,8 +102,18 @@ def read_records(
             shown = {role: key if names else key + 1 for role, key in keys.items()}
             summary.update(header=names, columns=shown)
         columns = {
-            role: _column([row.get(key) for row in rows], role in ID_ROLES, role in schema.required[1:2])
+            role: _column(
+                [row.get(key) for row in rows], role in ID_ROLES, role in schema.required[1:2]
+            )
             for role, key in keys.items()
         }
         fault = (broken, lambda row: "it is not a JSON object")
-        yield Cells(label, columns, dict.fromkeys(keys), np.array(places), "line", lines.__getitem__, [fault])
+        yield Cells(
+            label,
+            columns,
+            dict.fromkeys(keys),
+            np.array(places),
+            "line",
+            lines.__getitem__,
+            [fault],
+        )

@@ -33,10 +33,6 @@ class Source:
     #: What separates several ids in one cell, or "none".
     list_separator: str | None = None
 
-    @staticmethod
-    def of(data: Any) -> "Source":
-        return data if isinstance(data, Source) else Source(data)
-
     @property
     def is_path(self) -> bool:
         return isinstance(self.data, str | os.PathLike)
@@ -61,4 +57,5 @@ def sources_of(data: Any) -> list[Source]:
     """None, one table or a list of tables, as a list of sources."""
     if data is None:
         return []
-    return [Source.of(one) for one in (data if isinstance(data, list | tuple) else [data])]
+    tables = data if isinstance(data, list | tuple) else [data]
+    return [one if isinstance(one, Source) else Source(one) for one in tables]

@@ -70,7 +70,9 @@ def read_text(file: Location | None, label: str, encoding: str) -> Iterator[byte
         b"".decode(encoding) + "".encode(encoding).decode(encoding)
         decoder = codecs.getincrementaldecoder(encoding)()
     except LookupError:
-        raise InputError(f"--encoding {encoding} is not a text encoding. Try cp1252 or utf-16.") from None
+        raise InputError(
+            f"--encoding {encoding} is not a text encoding. Try cp1252 or utf-16."
+        ) from None
     lines, first = 1, True
     advice = f"is not {encoding} text. Name its encoding, such as --encoding cp1252 or utf-16."
     try:
@@ -86,7 +88,9 @@ def read_text(file: Location | None, label: str, encoding: str) -> Iterator[byte
                 lines, first = lines + text.count("\n"), False
     except UnicodeDecodeError as error:
         line = lines + error.object.count(b"\n", 0, error.start)
-        raise InputError(f"{label}, line {line}, byte {error.object[error.start]:#04x}, {advice}") from None
+        raise InputError(
+            f"{label}, line {line}, byte {error.object[error.start]:#04x}, {advice}"
+        ) from None
     except UnicodeError:
         raise InputError(f"{label} {advice}") from None
     except (OSError, EOFError, lzma.LZMAError, zipfile.BadZipFile) as error:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,8 +12,9 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from bigloco.errors import InputError
-from bigloco.runtime.location import Location
+from bigloco.runtime.location import Location, locate
 from bigloco.tables.cells import TEXT, is_text, mask_of
+from bigloco.tables.source import sources_of
 
 SUFFIXES = (".csv", ".tsv", ".parquet", ".jsonl", ".ndjson")
 _FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r\n])"
@@ -27,23 +28,35 @@ class TableWriter:
     guarded: int = 0
 
 
-def check_name(target: Location) -> str:
+def check_output(target: Location, *inputs: Any) -> str:
+    """The ending of an output file's name, after checking that writing it would lose nothing."""
+    for source in (one for data in inputs for one in sources_of(data)):
+        if source.is_path and locate(source.data) == target:
+            raise InputError(f"{target} is also an input. Name another output file.")
     suffix = "." + target.name.lower().rpartition(".")[2]
     if suffix not in SUFFIXES:
-        raise InputError(f"Cannot tell the format of {target}. End its name in {', '.join(SUFFIXES)}.")
+        raise InputError(
+            f"Cannot tell the format of {target}. End its name in {', '.join(SUFFIXES)}."
+        )
     if target.is_folder():
         raise InputError(f"{target} is a folder. Name a file.")
     return suffix
 
 
 @contextmanager
-def open_writer(target: Location, schema: pa.Schema, raw_ids: bool = False) -> Iterator[TableWriter]:
+def open_writer(
+    target: Location, schema: pa.Schema, raw_ids: bool = False
+) -> Iterator[TableWriter]:
     """Write a file that appears only once it is complete."""
-    suffix = check_name(target)
+    suffix = check_output(target)
     with ExitStack() as stack:
         file = stack.enter_context(target.publish())
         if suffix == ".parquet":
-            yield TableWriter(stack.enter_context(pq.ParquetWriter(file, schema)).write_table)
+            texts = [column.name for column in schema if is_text(column)]
+            parquet = pq.ParquetWriter(
+                file, schema, use_dictionary=texts, write_statistics=texts[:1]
+            )
+            yield TableWriter(stack.enter_context(parquet).write_table)
         elif suffix in (".csv", ".tsv"):
             delimiter = "," if suffix == ".csv" else "\t"
             file.write(delimiter.join(schema.names).encode() + b"\n")
@@ -55,7 +68,9 @@ def open_writer(target: Location, schema: pa.Schema, raw_ids: bool = False) -> I
                     if not raw_ids and is_text(table[name]):
                         column, risky = _guard(table[name].combine_chunks())
                         fresh = risky.filter(pc.invert(pc.is_in(risky, seen[name])))
-                        seen[name] = risky if name == "user" else pa.concat_arrays([seen[name], fresh])
+                        seen[name] = (
+                            risky if name == "user" else pa.concat_arrays([seen[name], fresh])
+                        )
                         writer.guarded += len(fresh)
                         table = table.set_column(index, name, column)
                 options = pyarrow.csv.WriteOptions(include_header=False, delimiter=delimiter)

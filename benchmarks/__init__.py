@@ -1,0 +1,1 @@
+"""Timings of bigloco beside its peers. Run `python -m benchmarks --help`."""

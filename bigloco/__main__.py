@@ -1,0 +1,3 @@
+from bigloco.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Honest comparison of methods: splits, intervals and the report."""

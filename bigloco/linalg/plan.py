@@ -1,0 +1,103 @@
+"""Decides what stays in memory, and how wide a task's slab is, before any work starts."""
+
+import math
+import shutil
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from bigloco.errors import BudgetError
+from bigloco.linalg.panel import WIDTHS, slab_widths
+from bigloco.runtime import budget
+from bigloco.runtime.executor import Runtime
+
+_TILE_VALUES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a method asks for."""
+
+    #: The rows of all the panels that exist at once, and their columns.
+    panel_rows: int = 0
+    columns: int = 0
+    #: The rows of the slabs that one task holds, what it reads and what it writes together.
+    task_rows: int = 0
+    #: Bytes of sparse data that are read more than once, and so are worth keeping.
+    data: int = 0
+    #: Bytes that are held throughout, whatever the plan.
+    held: int = 0
+    passes: int = 1
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Plan:
+    panels_in_memory: bool
+    slab_width: int
+    tile_rows: int
+    threads: int
+    #: Into how many ranges of rows a slab's product is cut, so that every thread has work.
+    row_ranges: int
+    cache_bytes: int
+    data_kept: bool
+    memory_bytes: int
+    budget_bytes: int
+    scratch_bytes: int
+    most_passes: int
+    note: str
+
+    def describe(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def make_plan(needs: Needs, runtime: Runtime, job: str) -> Plan:
+    """Prefer everything in memory, then the widest slab that fits; refuse if none does."""
+
+    def ranges(width: int) -> int:
+        slabs = max(len(slab_widths(needs.columns, width)), 1)
+        return 1 if slabs >= 4 * runtime.slots else runtime.slots // math.gcd(slabs, runtime.slots)
+
+    def panel_bytes(width: int, copies: int) -> int:
+        rows = needs.panel_rows + (copies - 1) * needs.task_rows // 2
+        return 4 * rows * sum(slab_widths(needs.columns, width))
+
+    # Narrow slabs share out work with no partial sums, but each one reads the data again.
+    widest = WIDTHS[0] if needs.columns * 2 > WIDTHS[0] * min(runtime.slots, 4) else WIDTHS[1]
+    widths = [width for width in WIDTHS if width <= widest]
+    in_memory = not runtime.cluster and runtime.spare(needs.held + panel_bytes(widest, 1)) >= 0
+    if in_memory:
+        width = widest
+        cuts = max(
+            n
+            for n in range(1, ranges(width) + 1)
+            if runtime.spare(needs.held + panel_bytes(width, n)) >= 0
+        )
+        shared, each = needs.held + panel_bytes(width, cuts), 0
+    else:
+        fitting = [w for w in widths if runtime.spare(needs.held, 4 * w * needs.task_rows) >= 0]
+        width = fitting[0] if fitting else WIDTHS[-1]
+        shared, each = needs.held, 4 * width * needs.task_rows
+        cuts = ranges(width) if len(slab_widths(needs.columns, width)) < 2 * runtime.slots else 1
+        runtime = runtime.narrowed(shared, each, job)
+    spare = max(runtime.spare(shared, each), 0)
+    cache = min(spare, needs.data)
+    scratch = 0 if in_memory else panel_bytes(width, cuts) * 3 // 2
+    if not runtime.scratch.remote and scratch > (free := shutil.disk_usage(runtime.scratch).free):
+        raise BudgetError(
+            f"{job} needs {budget.format_size(scratch)} of scratch space, but {runtime.scratch.parent} "
+            f"has {budget.format_size(free)} free. Pass --scratch with a larger disk."
+        )
+    return Plan(
+        panels_in_memory=in_memory,
+        slab_width=width,
+        tile_rows=max(_TILE_VALUES >> max(needs.columns - 1, 63).bit_length(), 1024),
+        threads=runtime.threads,
+        row_ranges=cuts,
+        cache_bytes=cache,
+        data_kept=cache == needs.data,
+        memory_bytes=runtime.task_memory - spare + cache,
+        budget_bytes=runtime.task_memory,
+        scratch_bytes=scratch,
+        most_passes=needs.passes,
+        note=needs.note,
+    )

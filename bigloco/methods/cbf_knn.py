@@ -1,0 +1,50 @@
+"""CBF-KNN-Low, equation 4: scores are cos(xV, XV) · R, over every training user."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from bigloco.linalg.plan import Needs
+from bigloco.methods.basis import basis_needs
+from bigloco.methods.method import RANKS, Axis, Settings
+from bigloco.methods.projected import Projected
+from bigloco.methods.training import Training
+from bigloco.model.model import Head, Moments
+
+
+class CbfKnn(Projected):
+    name = "cbf-knn"
+
+    @classmethod
+    def axes(cls, data: Training) -> dict[str, Axis]:
+        return {"rank": Axis(RANKS, RANKS[-1])}
+
+    @classmethod
+    def needs(cls, data: Training, rank: int) -> Needs:
+        needs, users = basis_needs(data, rank), data.count("users")
+        return replace(
+            needs, panel_rows=needs.panel_rows + 2 * users, task_rows=max(needs.task_rows, users)
+        )
+
+    def regression(self, settings: Settings) -> tuple[Head, Moments]:
+        rank, head = self.rank_of(settings), Head("unit")
+
+        def centroids() -> Moments:
+            embeddings = self.basis.embeddings()
+            unit = self.space.panel(embeddings.rows, rank)
+            self.space.map_tiles(partial(_unit_rows, rank), unit.rows, [embeddings], [unit])
+            return Moments(
+                np.eye(rank + 1),
+                self.basis.cross(unit),
+                np.zeros(self.data.count("items"), np.float32),
+            )
+
+        return head, self._regression.get(rank, centroids)
+
+    def mapping(self, settings: Settings) -> np.ndarray:
+        return np.eye(self.rank_of(settings) + 1)
+
+
+def _unit_rows(rank: int, first: int, tile: np.ndarray) -> list[np.ndarray]:
+    return [Head("unit").apply(tile[:, :rank])]

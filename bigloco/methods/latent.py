@@ -1,0 +1,235 @@
+"""The latent factor model on observed ratings, and its probabilistic reading, PMF."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from bigloco.errors import InputError
+from bigloco.linalg.panel import Panel
+from bigloco.linalg.plan import Needs
+from bigloco.methods.descent import (
+    GROUPS,
+    RATING,
+    STRIPE_RATINGS,
+    Descent,
+    Penalties,
+    Ratings,
+    Schedule,
+    records_of,
+    row_width,
+)
+from bigloco.methods.method import Axis, Settings
+from bigloco.methods.training import Bucket, Training
+from bigloco.methods.tuning import Search
+from bigloco.methods.warm import Warm
+from bigloco.model.model import Factors, Weighting
+from bigloco.options import FitOptions
+from bigloco.runtime import progress
+from bigloco.runtime.executor import Runtime
+from bigloco.store.matrix import Matrix
+
+_RANK, _EPOCHS, _MOST_EPOCHS, _BIAS_PENALTY = 100, 40, 150, 4.0
+#: Stop once this many epochs have not lowered the held-out error by this share.
+_PATIENCE, _PROGRESS = 8, 1e-4
+_FEWEST_HELD_OUT, _MOST_HELD_OUT = 50, 200_000
+
+
+@dataclass(frozen=True)
+class _Trainer:
+    """Runs as one task, since all threads share the factors."""
+
+    ratings: Matrix
+    runtime: Runtime
+    cache: int
+    options: FitOptions
+    #: The four penalties that the user set, with None for the rest.
+    fixed: tuple[float | None, ...]
+
+    def _start(self, ratings: Ratings, settings: Settings) -> Descent:
+        usual = (settings["penalty"],) * 2 + (_BIAS_PENALTY,) * 2
+        penalties = Penalties(
+            *(
+                ours if theirs is None else theirs
+                for ours, theirs in zip(usual, self.fixed, strict=True)
+            )
+        )
+        options = self.options
+        return Descent(
+            ratings,
+            penalties,
+            Schedule(settings["rank"], options.biases, options.learning_rate, options.seed),
+        )
+
+    def search(
+        self, held_out: Matrix, start: Settings, listed: list[Settings]
+    ) -> tuple[Settings, dict[str, Any]]:
+        ratings, test = Ratings(self.ratings, self.runtime, self.cache), records_of(held_out)
+        epochs: dict[tuple[Any, ...], int] = {}
+
+        def judge(settings: Settings) -> np.ndarray:
+            descent, best, best_at = self._start(ratings, settings), np.inf, 0
+            fixed = self.options.epochs
+            while descent.epochs < (
+                fixed or min(best_at + max(_PATIENCE, best_at // 3), _MOST_EPOCHS)
+            ):
+                descent.run_epoch()
+                error = np.sqrt(
+                    descent.squared_error(test, ratings.facts["rating_scale"]) / len(test)
+                )
+                if fixed or error < best * (1 - _PROGRESS):
+                    best, best_at = error, descent.epochs
+            epochs[tuple(settings.items())] = best_at
+            return np.array([-best])
+
+        search, axes = Search(judge), {}
+        if start["penalty"] is None:
+            axes = {"penalty": _penalty_axis(ratings)}
+            listed = [{**one, "penalty": axes["penalty"].start} for one in listed]
+        best = search.climb(max(listed, key=search.mean), axes, 1)
+        report = {"rmse": -search.mean(best), "ratings": len(test), "trials": search.trials("rmse")}
+        return {**best, "epochs": epochs[tuple(best.items())]}, report
+
+    def fit(
+        self, settings: Settings, users: Panel, items: Panel
+    ) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
+        """Write the factors. With biases, a user's last factor is their bias, and an item's is 1."""
+        ratings, rank = Ratings(self.ratings, self.runtime, self.cache), settings["rank"]
+        settings = {
+            **settings,
+            "penalty": _penalty_axis(ratings).start
+            if settings["penalty"] is None
+            else settings["penalty"],
+        }
+        descent = self._start(ratings, settings)
+        with progress.stage("Training", settings["epochs"]) as advance:
+            for _ in range(settings["epochs"]):
+                descent.run_epoch()
+                advance(1)
+        facts = {
+            **settings,
+            **ratings.facts,
+            "penalties": descent.penalties._asdict(),
+            "objective": descent.objective(),
+        }
+        bias = descent.items.factors[:, rank] + np.float32(descent.mean)
+        descent.items.factors[:, rank] = 1
+        for panel, side in ((users, descent.users), (items, descent.items)):
+            for start, stop in panel.tiles():
+                panel.write(start, side.factors[start:stop, : panel.columns])
+        return ratings.counts[0] > 0, bias, facts
+
+
+def _penalty_axis(ratings: Ratings) -> Axis:
+    """Around the spectral norm of pure noise, since the penalty removes whatever is weaker."""
+    noise = ratings.facts["rating_spread"] * sum(
+        np.sqrt(ratings.size / np.count_nonzero(c)) for c in ratings.counts
+    )
+    values = tuple(float(f"{(noise or 1) * 1.4**step:.2g}") for step in range(-12, 5))
+    return Axis(values, values[12 if ratings.groups == 1 else 10])
+
+
+class Lfm(Warm):
+    name = "lfm"
+    takes: tuple[str, ...] = (  # type: ignore[misc]
+        "rank", "penalty", "epochs", "learning_rate", "biases",
+        "user_penalty", "item_penalty", "user_bias_penalty", "item_bias_penalty",
+    )  # fmt: skip
+
+    @classmethod
+    def fixed_penalties(cls, options: FitOptions) -> tuple[float | None, ...]:
+        return tuple(getattr(options, f"{name}_penalty") for name in Penalties._fields)
+
+    @classmethod
+    def usual_rank(cls, data: Training) -> int:
+        ranks = data.options.rank or _RANK
+        return ranks[-1] if isinstance(ranks, tuple) else ranks
+
+    @classmethod
+    def needs(cls, data: Training, rank: int) -> Needs:
+        if not data.store.has("ratings"):
+            raise InputError(
+                f"{cls.name} learns from ratings, and the store has none. Ingest --ratings, or use --method als."
+            )
+        rows, ratings = data.count("users") + data.count("items"), data.count("ratings")
+        return Needs(
+            panel_rows=rows,
+            columns=rank + 1,
+            data=ratings * RATING.itemsize,
+            held=4 * rows * row_width(rank)
+            + min(ratings, GROUPS * STRIPE_RATINGS) * RATING.itemsize,
+            passes=data.options.epochs or _MOST_EPOCHS,
+            note="SGD holds every user's and item's factors in the memory of one process.",
+        )
+
+    def _trainer(self) -> _Trainer:
+        runtime, options = self.space.runtime, self.data.options
+        alone = replace(runtime, cluster=None, threads=runtime.task_threads)
+        self.data.memo.resize(0)
+        return _Trainer(
+            self.data.relation("ratings").by_user,
+            alone,
+            self.plan.cache_bytes,
+            options,
+            self.fixed_penalties(options),
+        )
+
+    def _run(self, task: Any) -> Any:
+        return self.space.runtime.run([task])[0] if self.space.runtime.cluster else task()
+
+    @classmethod
+    def choose_settings(cls, data: Training) -> tuple[Settings, dict[str, Any] | None]:
+        options, fixed = data.options, cls.fixed_penalties(data.options)[:2]
+        penalty = options.penalty if None in fixed or options.penalty is not None else fixed[0]
+        ranks, penalties = (
+            one if isinstance(one, tuple) else (one,) for one in (options.rank or _RANK, penalty)
+        )
+        listed = [{"rank": rank, "penalty": one} for rank in ranks for one in penalties]
+        bucket = Bucket(options.seed + 1, max(10, data.count("ratings") // _MOST_HELD_OUT), 0)
+        settled = len(listed) == 1 and penalty is not None and bool(options.rank or options.epochs)
+        if settled or data.count("ratings") < bucket.count * _FEWEST_HELD_OUT:
+            return {**listed[-1], "epochs": options.epochs or _EPOCHS}, None
+        fitted = cls(data.without_pairs(bucket), cls.usual_rank(data))
+        progress.log.info(f"Tuning {cls.name} on one rating in {bucket.count}.")
+        return fitted._run(
+            partial(
+                fitted._trainer().search, data.only("ratings", bucket).by_user, listed[0], listed
+            )
+        )
+
+    def parts(self, settings: Settings) -> dict[str, Any]:
+        data, biases = self.data, self.data.options.biases
+        users, items = (
+            self.space.panel(data.count(kind), settings["rank"] + biases)
+            for kind in ("users", "items")
+        )
+        known, bias, facts = self._run(partial(self._trainer().fit, settings, users, items))
+        factors = Factors(Weighting(known.astype(np.float32)), users, items)
+        return {"factors": factors, "bias": bias if biases else None, "facts": facts}
+
+
+class Pmf(Lfm):
+    """The log-posterior is −1 / (2σ²) times LFM's objective, where each penalty is σ² × a precision."""
+
+    name = "pmf"
+    takes = (*Lfm.takes[:5], "noise_variance", *(f"{name}_precision" for name in Penalties._fields))
+
+    @classmethod
+    def fixed_penalties(cls, options: FitOptions) -> tuple[float | None, ...]:
+        precisions = (getattr(options, f"{name}_precision") for name in Penalties._fields)
+        return tuple(
+            None if one is None else one * (options.noise_variance or 1.0) for one in precisions
+        )
+
+    def parts(self, settings: Settings) -> dict[str, Any]:
+        parts, variance = super().parts(settings), self.data.options.noise_variance or 1.0
+        facts = parts["facts"]
+        facts["noise_variance"], facts["log_posterior"] = (
+            variance,
+            -facts["objective"] / (2 * variance),
+        )
+        facts["precisions"] = {
+            name: penalty / variance for name, penalty in facts["penalties"].items()
+        }
+        return parts

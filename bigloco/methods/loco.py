@@ -1,0 +1,28 @@
+"""LoCo, equation 18: Z = (VᵀXᵀXV + λI)⁻¹ VᵀXᵀR, and scores are x · V · Z."""
+
+from typing import Any
+
+from bigloco.methods.method import RANKS, Axis, Settings, penalty_axis
+from bigloco.methods.projected import Projected
+from bigloco.methods.training import Training
+from bigloco.model.model import Head, Moments
+
+
+class Loco(Projected):
+    name = "loco"
+
+    @classmethod
+    def axes(cls, data: Training) -> dict[str, Axis]:
+        return {
+            "penalty": penalty_axis(data),
+            "intercept": Axis((0.0, 0.25, 0.5, 0.75, 1.0), 0.75, plain=0.0),
+            "taper": Axis((0.0, 0.5, 1.0, 1.5, 2.0), 1.5, plain=0.0),
+            "damping": Axis((0.0, 0.1, 0.2, 0.3), 0.0, plain=0.0),
+            "rank": Axis(RANKS, RANKS[-1]),
+        }
+
+    def regression(self, settings: Settings) -> tuple[Head, Moments]:
+        return Head(), self._regression.get(None, self.basis.moments)
+
+    def parts(self, settings: Settings) -> dict[str, Any]:
+        return {**super().parts(settings), "moments": self.regression(settings)[1]}

@@ -1,0 +1,163 @@
+"""What every method provides."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from importlib import import_module
+from typing import Any, ClassVar
+
+import numpy as np
+
+from bigloco.errors import InputError
+from bigloco.linalg.plan import Needs, Plan, make_plan
+from bigloco.linalg.workspace import Workspace
+from bigloco.methods import friends
+from bigloco.methods.training import Sample, Training
+from bigloco.methods.weights import Weights, fit_weights
+from bigloco.model.model import Model
+from bigloco.options import METHODS
+from bigloco.runtime.progress import log
+from bigloco.scoring.metrics import DEPTH
+from bigloco.scoring.scorer import Scorer
+from bigloco.store.store import Store
+
+Settings = dict[str, Any]
+
+RANKS = (5, 10, 20, 50, 100, 200, 300, 500, 700, 1000)
+PENALTIES = tuple(float(f"{lead}e{power}") for power in range(-3, 7) for lead in (1, 3))
+#: Counts, masks and weights: for each user or page, and for each item.
+_BYTES_PER_ROW, _BYTES_PER_ITEM = 24, 100
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A setting that can be tuned."""
+
+    values: tuple[float, ...]
+    #: Where tuning starts, and the value on data too small to tune on.
+    start: float
+    #: The value when the user fixes the rank and penalty; None for those two themselves.
+    plain: float | None = None
+
+
+class Method:
+    """A fit on one training set, with ranks up to `rank`. Its settings share the costly work."""
+
+    name: ClassVar[str]
+    #: "pages" for a cold-start method, "users" for a warm one.
+    reads: ClassVar[str] = "pages"
+    #: The options that it takes, beside its axes.
+    takes: ClassVar[tuple[str, ...]] = ("weighting",)
+    #: Tuning goes up to each of these ranks in turn, while that gains.
+    ceilings: ClassVar[tuple[int, ...]] = (100, 300, 1000)
+    #: How many steps along an axis tuning looks.
+    reach: ClassVar[int] = 1
+
+    def __init__(self, data: Training, rank: int, *, scored: bool = False) -> None:
+        """Plan the fit, or refuse it. If it is to be `scored`, the plan leaves room for that."""
+        self.data, self.rank = data, rank
+        self.plan = self.make_plan(data, rank, scored=scored)
+        data.memo.resize(self.plan.cache_bytes)
+        self.space = Workspace(replace(data.runtime, threads=self.plan.threads), self.plan)
+
+    @classmethod
+    def axes(cls, data: Training) -> dict[str, Axis]:
+        return {}
+
+    @classmethod
+    def choose_settings(cls, data: Training) -> tuple[Settings, dict[str, Any] | None] | None:
+        """Settings and a validation report, from a method that is not tuned by mAP along its axes."""
+        return None
+
+    @classmethod
+    def usual_rank(cls, data: Training) -> int:
+        """The rank that such a method plans for."""
+        return 0
+
+    @classmethod
+    def highest_rank(cls, data: Training) -> int:
+        return min(data.count("users"), data.count("pages" if cls.reads == "pages" else "items"))
+
+    @classmethod
+    def needs(cls, data: Training, rank: int) -> Needs:
+        return Needs()
+
+    @classmethod
+    def scoring_bytes(cls, data: Training, rank: int) -> int:
+        """The memory that scoring a fresh model takes, beside its panels."""
+        links = data.likes.by_thing.nbytes if cls.reads == "pages" and data.is_wide else 0
+        return links + 12 * data.count("items") * rank
+
+    @classmethod
+    def make_plan(cls, data: Training, rank: int, *, scored: bool = False) -> Plan:
+        needs = cls.needs(data, rank)
+        held = _BYTES_PER_ROW * (
+            data.count("users") + data.count("pages")
+        ) + _BYTES_PER_ITEM * data.count("items")
+        held += needs.held + scored * cls.scoring_bytes(data, rank) + friends.bytes_needed(data)
+        job = f"{'Tuning' if scored else 'Fitting'} {cls.name}" + f" at rank {rank}" * bool(rank)
+        return make_plan(replace(needs, held=held), data.runtime, job)
+
+    def parts(self, settings: Settings) -> dict[str, Any]:
+        """The fields of the `Model`, apart from popularity."""
+        return {}
+
+    def model(self, settings: Settings) -> Model:
+        parts = self.parts(settings)
+        if "friend_weight" in settings:
+            parts["votes"] = friends.votes(
+                self.data, self.weights.buyers, settings["friend_weight"]
+            )
+        facts = {"method": self.name, "reads": self.reads, **parts.pop("facts", {})}
+        return Model(*self.popularity, **parts, facts=facts)
+
+    def lists(self, sample: Sample, settings: Settings) -> np.ndarray:
+        """The top items for held-out users."""
+        return Scorer(self.model(settings)).top(sample.inputs(self.reads), DEPTH, sample.seen).items
+
+    @cached_property
+    def weights(self) -> Weights:
+        return fit_weights(self.data, self.space)
+
+    @cached_property
+    def buyers(self) -> np.ndarray:
+        """How many training users bought each item."""
+        return self.space.column_sums(self.data.purchases.by_user, 0, self.data.warm)
+
+    @cached_property
+    def popularity(self) -> tuple[np.ndarray, np.ndarray]:
+        return popularity_of(self.data.store, self.buyers, int(self.data.warm.sum()))
+
+
+def popularity_of(store: Store, buyers: np.ndarray, users: int) -> tuple[np.ndarray, np.ndarray]:
+    """Shares of users, and their order. Ties go by id, since item numbers reflect held-out data."""
+    hashes = store.stored_ids("items").load().text.hashes()
+    return (buyers / users).astype(np.float32), np.lexsort((hashes, -buyers)).astype(np.int32)
+
+
+def penalty_axis(data: Training) -> Axis:
+    return Axis(PENALTIES, 3.0 if data.options.weighting == "balanced" else 100.0)
+
+
+def method_named(name: str, data: Training) -> type[Method]:
+    """A method's class, after checking that the store has what it needs."""
+    if name not in METHODS:
+        raise InputError(f"There is no method {name!r}. Choose from {', '.join(METHODS)}.")
+    module, _, attribute = METHODS[name].partition(".")
+    method = getattr(import_module(f"bigloco.methods.{module}"), attribute)
+    data.store.relation("purchases")
+    if method.reads == "pages" and name != "popularity" and not data.store.has("likes"):
+        raise InputError(
+            f"{name} learns from likes, and the store has none. Ingest --pages or --friends, or "
+            "choose a method for warm users, such as --method als or --method lfm."
+        )
+    return method
+
+
+def warn_of_unused_options(method: type[Method], data: Training) -> None:
+    used = {"seed", *method.takes, *method.axes(data)} | (
+        {"friend_weight"} if "friend_votes" in method.takes else set()
+    )
+    if unused := [
+        f"--{name.replace('_', '-')}" for name in data.options.given() if name not in used
+    ]:
+        log.warning(f"{method.name} does not use {', '.join(unused)}.")

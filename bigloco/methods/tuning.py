@@ -1,0 +1,239 @@
+"""Chooses settings on held-out training data, by mAP@100."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from bigloco.errors import BudgetError
+from bigloco.methods import friends
+from bigloco.methods.method import Axis, Method, Settings
+from bigloco.methods.training import Bucket, Sample, Training
+from bigloco.model.model import Model
+from bigloco.runtime import budget, progress
+from bigloco.runtime.progress import log
+from bigloco.scoring.metrics import DEPTH, average_precision, hits
+from bigloco.scoring.scorer import Scorer
+
+#: Gives a score for each held-out user; higher is better.
+Judge = Callable[[Settings], np.ndarray]
+
+_FEWEST_USERS = 10
+#: Up to this many likes and users, the highest rank takes seconds, and is tried at once.
+_SMALL_LIKES, _SMALL_USERS = 2_000_000, 15_000
+#: A lower rank is taken if it loses less than this share; a higher ceiling needs this much gain.
+_NEGLIGIBLE, _WORTHWHILE = 0.001, 0.003
+
+
+@dataclass
+class Search:
+    """Hill climbing that remembers its trials."""
+
+    judge: Judge
+    scores: dict[tuple[Any, ...], np.ndarray] = field(default_factory=dict)
+
+    def score(self, settings: Settings) -> np.ndarray:
+        key = tuple(settings.items())
+        if key not in self.scores:
+            self.scores[key] = self.judge(settings)
+        return self.scores[key]
+
+    def mean(self, settings: Settings) -> float:
+        return float(self.score(settings).mean())
+
+    def gain(self, new: Settings, old: Settings) -> float:
+        """The mean gain less half its standard error, so that noise seldom moves us."""
+        differences = self.score(new) - self.score(old)
+        return float(differences.mean() - 0.5 * differences.std() / np.sqrt(len(differences)))
+
+    def climb(self, settings: Settings, axes: dict[str, Axis], reach: int) -> Settings:
+        moved = True
+        while moved:
+            moved = False
+            for name, axis in axes.items():
+                at = int(np.abs(np.array(axis.values) - settings[name]).argmin())
+                near = [
+                    {**settings, name: v} for v in axis.values[max(at - reach, 0) : at + reach + 1]
+                ]
+                gains = [self.gain(one, settings) for one in near]
+                if max(gains) > 0:
+                    settings, moved = near[int(np.argmax(gains))], True
+        return settings
+
+    def trials(self, metric: str) -> list[dict[str, Any]]:
+        return [
+            {**dict(key), metric: abs(float(scores.mean()))} for key, scores in self.scores.items()
+        ]
+
+
+@dataclass(frozen=True)
+class Request:
+    """The user's options, sorted into what is fixed, what is listed, and what is left to us."""
+
+    start: Settings
+    listed: dict[str, tuple[float, ...]]
+    free: dict[str, Axis]
+
+    @staticmethod
+    def of(method: type[Method], data: Training) -> "Request":
+        axes = method.axes(data)
+        given = {name: getattr(data.options, name, None) for name in axes}
+        automatic = any(given[name] is None for name, axis in axes.items() if axis.plain is None)
+        start, listed, free = {}, {}, {}
+        for name, axis in axes.items():
+            value = given[name]
+            # A penalty that the user chose means what equation 18 says, with nothing added.
+            if value is None and (
+                not automatic or (name in ("taper", "damping") and given["penalty"] is not None)
+            ):
+                value = axis.plain
+            if value is None:
+                start[name], free[name] = axis.start, axis
+            elif isinstance(value, tuple):
+                start[name], listed[name] = value[-1], value
+            else:
+                start[name] = value
+        if data.options.friend_votes and "friend_votes" in method.takes:
+            friends.space(data)
+            weight = data.options.friend_weight
+            start["friend_weight"] = friends.WEIGHTS[3] if weight is None else weight
+            free |= (
+                {"friend_weight": Axis(friends.WEIGHTS, friends.WEIGHTS[3])}
+                if weight is None
+                else {}
+            )
+        return Request(start, listed, free)
+
+    @property
+    def tunes(self) -> bool:
+        return bool(self.listed or self.free)
+
+    def ceilings(self, method: type[Method], data: Training) -> list[int]:
+        """The ranks to fit at, in turn; [0] for a method with no rank."""
+        if "rank" not in self.start:
+            return [0]
+        ranks = list(method.ceilings) if "rank" in self.free else [self.start["rank"]]
+        ranks = sorted({min(rank, method.highest_rank(data)) for rank in ranks})
+        if data.count("likes") < _SMALL_LIKES and data.count("users") < _SMALL_USERS:
+            ranks = [rank for rank in ranks if fits(method, data, rank)][-1:] or ranks[:1]
+        return ranks
+
+
+def fits(method: type[Method], data: Training, rank: int) -> bool:
+    """Whether this rank can be tuned within the budget, and its model then loaded within it."""
+    try:
+        method.make_plan(data, rank, scored=True)
+    except BudgetError:
+        return False
+    table = 4 * rank * min(data.count("users"), data.count("pages") or data.count("users"))
+    return data.runtime.spare(table + method.scoring_bytes(data, rank)) > 0
+
+
+def hold_out(method: type[Method], data: Training) -> tuple[Training, Sample] | None:
+    """A bounded sample: a fifth of the users, or for a warm method a tenth of the purchases."""
+    rng = np.random.default_rng([data.options.seed, 1])
+    most = int(np.clip(1e8 / data.count("items"), 1000, 5000))
+    if cold := method.reads == "pages":
+        truth, rest = data.purchases, data
+        candidates = np.flatnonzero(
+            data.warm & (replace(data.likes.by_user, memo=None).counts() > 0)
+        )
+        size = min(len(candidates) // 5, most)
+    else:
+        bucket = Bucket(data.options.seed + 1, 10, 0)
+        truth, rest = data.only("purchases", bucket), data.without_pairs(bucket)
+        candidates = np.flatnonzero(rest.warm & (truth.by_user.counts() > 0))
+        size = min(len(candidates), most)
+    if size < _FEWEST_USERS:
+        return None
+    users = np.sort(rng.choice(candidates, size, replace=False))
+    return (data.without_users(users) if cold else rest), rest.sample(users, truth, cold=cold)
+
+
+def precision_of(items: np.ndarray, sample: Sample) -> np.ndarray:
+    return average_precision(hits(items, sample.truth), sample.truth.counts)
+
+
+def tune(method: type[Method], data: Training) -> tuple[Settings, dict[str, Any] | None]:
+    """The settings to fit with, and a report if any were chosen by validation."""
+    request = Request.of(method, data)
+    settings, ceilings = dict(request.start), request.ceilings(method, data)
+    split = hold_out(method, data) if request.tunes else None
+    if not split:
+        if request.tunes:
+            log.info("There are too few users to tune on, so the settings are the usual ones.")
+        return settings | (
+            {"rank": min(settings["rank"], ceilings[0])} if "rank" in request.free else {}
+        ), None
+
+    training, sample = split
+    best: tuple[float, Settings] = (-1, settings)
+    trials, report = [], {}
+    for ceiling in ceilings:
+        if trials and not fits(method, data, ceiling):
+            log.info(f"Rank {ceiling} does not fit the memory budget, so it is not tried.")
+            break
+        log.info(
+            f"Tuning {method.name}"
+            + f" up to rank {ceiling}" * bool(ceiling)
+            + f" on {len(sample.users):,} held-out users."
+        )
+        fitted = method(training, ceiling, scored=True)
+        with progress.stage("Trying settings") as advance:
+
+            def judge(settings: Settings) -> np.ndarray:
+                advance(1)
+                return precision_of(fitted.lists(sample, settings), sample)  # noqa: B023, F821
+
+            search = Search(judge)
+            settings, still_gaining = _search_stage(search, request, best[1], ceiling, method.reach)
+        if search.mean(settings) > best[0] * (1 + _NEGLIGIBLE):
+            best = (search.mean(settings), settings)
+        popular = Scorer(Model(*fitted.popularity)).top(sample.likes, DEPTH, sample.seen).items
+        report = {
+            "users": len(sample.users),
+            "popularity_map": float(precision_of(popular, sample).mean()),
+        }
+        trials += search.trials("map")
+        del fitted, search
+        budget.release_freed_memory()
+        if not still_gaining:
+            break
+    return best[1], {"map": best[0], **report, "trials": trials}
+
+
+def _search_stage(
+    search: Search, request: Request, start: Settings, ceiling: int, reach: int
+) -> tuple[Settings, bool]:
+    """The best settings up to one rank, and whether that rank still gains on the one below."""
+    free, settings = dict(request.free), dict(start)
+    # Votes rule out the quick way of scoring, so their weight is tuned last, and alone.
+    votes = {"friend_weight": free.pop("friend_weight")} if "friend_weight" in free else {}
+    vote_weight = (
+        {"friend_weight": settings.pop("friend_weight")} if "friend_weight" in settings else {}
+    )
+    ranks: tuple[float, ...] = ()
+    if "rank" in free:
+        ranks = (*(rank for rank in free["rank"].values if rank < ceiling), ceiling)
+        settings["rank"] = min(free["rank"].start, ceiling)
+        free["rank"] = replace(free["rank"], values=ranks)
+    grid = [
+        settings | dict(zip(request.listed, values, strict=True))
+        for values in product(*request.listed.values())
+    ]
+    if free or request.listed:
+        settings = search.climb(max(grid, key=search.mean), free, reach)
+    peak = search.mean(settings) if ranks else 0
+    lower = [{**settings, "rank": rank} for rank in reversed(ranks) if rank < settings["rank"]]
+    still_gaining = (
+        bool(lower)
+        and settings["rank"] == ceiling
+        and peak > search.mean(lower[0]) * (1 + _WORTHWHILE)
+    )
+    for smaller in lower:
+        if search.mean(smaller) < peak * (1 - _NEGLIGIBLE):
+            break
+        settings = smaller
+    return search.climb(settings | vote_weight, votes, len(friends.WEIGHTS)), still_gaining

@@ -1,0 +1,1 @@
+"""The one model type that every method produces, and how it is stored."""

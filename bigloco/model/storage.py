@@ -1,0 +1,93 @@
+"""Saving and loading models. Each array's name is its path through the `Model` type."""
+
+from dataclasses import fields, is_dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from bigloco.kernels.block import Block
+from bigloco.linalg.panel import Panel
+from bigloco.model.model import Factors, Head, Model, Moments, Sparse, Votes, Weighting
+from bigloco.runtime.executor import Runtime
+from bigloco.store.arrays import Array
+from bigloco.store.matrix import Matrix, write_block
+from bigloco.store.snapshot import Snapshot
+from bigloco.store.transaction import Transaction
+
+_PARTS = {
+    "factors": Factors,
+    "votes": Votes,
+    "moments": Moments,
+    "weighting": Weighting,
+    "head": Head,
+}
+
+
+def save_parts(part: Any, writing: Transaction, runtime: Runtime, path: str = "") -> dict[str, Any]:
+    """Write the arrays of a model, or of a part of one, and return the description of the rest."""
+    description: dict[str, Any] = {}
+    for field in fields(part):
+        value, name = getattr(part, field.name), path + field.name
+        if isinstance(value, np.ndarray):
+            writing.write(name, value)
+        elif isinstance(value, Panel):
+            writing.add(
+                _save_panel(value, Array(writing.folder / name, value.shape, "float32", 1), runtime)
+            )
+        elif isinstance(value, Matrix):
+            writing.copy(value.copy_into(writing, name), runtime)
+            description[field.name] = {"columns": value.columns}
+        elif isinstance(value, Block):
+            columns = int(value.indices.max(initial=0)) + 1
+            write_block(writing.folder / name, value, columns, writing)
+            description[field.name] = {"columns": columns}
+        elif is_dataclass(value):
+            description[field.name] = save_parts(value, writing, runtime, f"{name}/")
+        elif isinstance(value, str | bool | float):
+            description[field.name] = value
+    return description
+
+
+def _save_panel(panel: Panel, array: Array, runtime: Runtime) -> Array:
+    array = replace(array, chunk_rows=max(min(panel.tile, panel.rows), 1))
+    tiles = np.arange(-(-panel.rows // panel.tile) if panel.columns else 0)
+    tasks = [
+        partial(_save_tiles, panel, array, some.tolist())
+        for some in np.array_split(tiles, runtime.slots)
+    ]
+    return replace(array, checksums=tuple(sum(runtime.run(tasks, "Saving"), [])))
+
+
+def _save_tiles(panel: Panel, array: Array, tiles: list[int]) -> list[int]:
+    return [
+        array.write_chunk(n, panel.read(n * panel.tile, min((n + 1) * panel.tile, panel.rows)))
+        for n in tiles
+    ]
+
+
+def load_model(snapshot: Snapshot, *, moments: bool = False) -> Model:
+    """A stored model. Its dense parts are read now, and its sparse parts when a scorer needs them."""
+    description = {k: v for k, v in snapshot.facts["parts"].items() if moments or k != "moments"}
+    return replace(_load_part(Model, description, snapshot, ""), facts=snapshot.facts)
+
+
+def _load_part(kind: Any, description: dict[str, Any], snapshot: Snapshot, path: str) -> Any:
+    values = {}
+    for field in fields(kind):
+        name, described = path + field.name, description.get(field.name)
+        if name in snapshot:
+            values[field.name] = snapshot.array(name).read()
+        elif f"{name}/indptr" in snapshot:
+            values[field.name] = Matrix.open(snapshot, name, description[field.name]["columns"])
+        elif isinstance(described, dict):
+            values[field.name] = _load_part(_PARTS[field.name], described, snapshot, f"{name}/")
+        elif described is not None:
+            values[field.name] = described
+    return kind(**values)
+
+
+def in_memory(sparse: Sparse, first_row: int = 0) -> Block:
+    if isinstance(sparse, Block):
+        return sparse.slice(first_row, sparse.rows)
+    return replace(sparse, memo=None).load(first_row)

@@ -1,0 +1,1 @@
+"""Using a model: exact top-N, filters, batch jobs, explanations, predictions and exports."""

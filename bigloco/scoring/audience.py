@@ -1,0 +1,203 @@
+"""Who is to be scored: their ids, likes and exclusions, as stored arrays that any task can read."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from bigloco.errors import InputError
+from bigloco.ingestion.pairs import Pairs, Room, entries, page_sources
+from bigloco.kernels.block import Block, offsets_of
+from bigloco.kernels.text import Text
+from bigloco.runtime import budget
+from bigloco.runtime.executor import Runtime
+from bigloco.runtime.progress import log
+from bigloco.scoring.online import input_ids
+from bigloco.store.arrays import Array, write_array
+from bigloco.store.ids import Ids, StoredIds
+from bigloco.store.matrix import Matrix, MatrixWriter
+from bigloco.store.snapshot import Snapshot
+from bigloco.store.store import Store
+from bigloco.tables.reader import Batch, Reader
+from bigloco.tables.schema import Schema
+
+_STEP = 1 << 19
+
+
+@dataclass(frozen=True)
+class Audience:
+    users: StoredIds
+    #: The ids that the columns of `excluded` stand for.
+    items: StoredIds
+    likes: Matrix | None = None
+    #: For each column of `likes`, the model's page or -1; None if they are the model's already.
+    page_numbers: Array | None = None
+    excluded: list[Matrix] = field(default_factory=list)
+    #: 1 for each user to score; None for all.
+    chosen: Array | None = None
+    size: int = 0
+    #: Likes that were dropped on reading, because the model lacks their page.
+    dropped: int = 0
+
+
+def rows_of(matrix: Matrix | None, start: int, stop: int) -> Block:
+    """Rows of a matrix, which is taken to be empty past its end."""
+    have = min(max(matrix.rows if matrix else 0, start), stop)
+    parts = [matrix.load(start, have)] if matrix and have > start else []
+    return Block.stack(parts + [Block.empty(stop - have)] * (stop > have))
+
+
+def renumbered(block: Block, numbers: np.ndarray) -> Block:
+    """The block with each column c as numbers[c], less the entries for which that is -1."""
+    moved = block._replace(indices=numbers[block.indices])
+    return moved if moved.indices.min(initial=0) >= 0 else moved.keep(moved.indices >= 0)
+
+
+def united(blocks: list[Block], rows: int) -> Block:
+    """The union of blocks' entries, with each row's columns in order."""
+    pairs = [block.row_of_entries().astype(np.int64) << 32 | block.indices for block in blocks]
+    ordered = np.sort(np.concatenate([np.empty(0, np.int64), *pairs]))
+    return Block(offsets_of(np.bincount(ordered >> 32, minlength=rows)), ordered.astype(np.int32))
+
+
+def translate(ids: StoredIds, into: Ids, spaces: dict[int, int] | None = None) -> np.ndarray:
+    """The number in `into` of each stored id, or -1. `spaces` maps their id spaces to its."""
+    numbers = np.full(len(ids), -1, np.int32)
+    for start in range(0, len(ids), _STEP):
+        some = ids.load(start, min(start + _STEP, len(ids)))
+        for theirs, ours in ({0: 0} if spaces is None else spaces).items():
+            which = np.flatnonzero(some.spaces == theirs)
+            numbers[start + which] = into.find(some.text.take(which), ours)
+    return numbers
+
+
+def load_inputs(model: Snapshot, runtime: Runtime) -> Ids:
+    ids = input_ids(model)
+    budget.require(
+        budget.OVERHEAD + 2 * budget.PER_THREAD + ids.nbytes,
+        runtime.memory,
+        "Holding the model's ids",
+    )
+    return ids.load()
+
+
+def page_batches(
+    reader: Reader, model: Snapshot, known: Ids, pages: Any, friends: Any
+) -> Iterator[tuple[Batch, Text, np.ndarray]]:
+    """Batches of likes, each with its pages' ids and their numbers in the model or -1."""
+    found, sample = False, []
+    for source, schema, space in page_sources(
+        pages, friends, list(model.facts["sources"]), may_add=False
+    ):
+        for batch in reader.read(source, schema):
+            ids = batch[schema.required[1]]
+            numbers = known.find(ids, space)
+            found = found or numbers.max(initial=-1) >= 0
+            sample = sample or ids.take(np.arange(min(ids.size, 3))).to_list()
+            yield batch, ids, numbers
+    if sample and not found and len(known):
+        raise _no_page_known(sample, known)
+
+
+def _no_page_known(sample: list[str], known: Ids) -> InputError:
+    return InputError(
+        f"The model knows none of these users' pages, so the ids are surely wrong. They include "
+        f"{sample}; the model's include {known.names(np.arange(min(len(known), 3)))}. "
+        "Check the page column (--pages-columns) and the model."
+    )
+
+
+def _spill(pairs: Pairs, users: int, columns: int) -> Matrix:
+    fields = [name for name in pairs.fields if name != "time"]
+    writer = MatrixWriter(pairs.runtime.new_folder(), columns, fields)
+    for indptr, values in pairs.by_user(users, columns):
+        writer.append(indptr, values)
+    return writer.close()
+
+
+def from_tables(
+    runtime: Runtime, reader: Reader, model: Snapshot, pages: Any, friends: Any
+) -> Audience:
+    """The users in tables of likes, whose rows may come in any order."""
+    if model.facts["reads"] != "pages":
+        raise InputError(
+            f"A {model.facts['method']} model scores the users that it was fitted on and reads no "
+            "pages. Pass --store instead."
+        )
+    known, users, dropped = load_inputs(model, runtime), Ids(), 0
+    pairs = Pairs(runtime, Room(runtime, [users], input_ids(model).nbytes + 8 * len(known)))
+    for batch, _, numbers in page_batches(reader, model, known, pages, friends):
+        dropped += int((numbers < 0).sum()) * (len(known) > 0)
+        pairs.add(entries(batch, users.add(batch["user"]), numbers))
+    if "data" not in pairs.names and "likes" in model.facts["valued"]:
+        log.warning(
+            "The model was fitted on likes with values, but these have none: each counts as 1."
+        )
+    likes = _spill(pairs, len(users), len(known))
+    stored = (users.save(runtime.new_folder()), Ids().save(runtime.new_folder()))
+    return Audience(*stored, likes, size=len(users), dropped=dropped)
+
+
+def from_store(
+    runtime: Runtime, reader: Reader, model: Snapshot, store: Store, users: Any
+) -> Audience:
+    """A store's "cold" users, "all" of them, or those in a table."""
+    bought = [store.relation("purchases").by_user] if store.has("purchases") else []
+    audience = Audience(
+        store.stored_ids("users"),
+        store.stored_ids("items"),
+        excluded=bought,
+        size=store.facts["users"],
+    )
+    if model.facts["reads"] == "pages" and store.has("likes") and len(input_ids(model)):
+        known, ours, theirs = (
+            load_inputs(model, runtime),
+            model.facts["sources"],
+            store.facts["sources"],
+        )
+        spaces = {n: ours.index(name) for n, name in enumerate(theirs) if name in ours}
+        numbers = translate(
+            store.stored_ids("pages"), known, {0: 0} if len(ours) == len(theirs) == 1 else spaces
+        )
+        if numbers.max() < 0:
+            raise _no_page_known(
+                store.stored_ids("pages").load(0, min(len(numbers), 3)).text.to_list(), known
+            )
+        page_numbers = write_array(runtime.new_folder(), numbers)
+        audience = replace(
+            audience, likes=store.relation("likes").by_user, page_numbers=page_numbers
+        )
+    if isinstance(users, str) and users in ("cold", "all"):
+        chosen = (
+            bought[0].counts() == 0 if bought and users == "cold" else np.ones(audience.size, bool)
+        )
+    else:
+        ids = audience.users.load()
+        listed = [
+            ids.add(batch["user"]) for batch in reader.read(users, Schema("--users", ("user",)))
+        ]
+        chosen = np.zeros(len(ids), bool)
+        chosen[np.concatenate([np.empty(0, np.int32), *listed])] = True
+        if strangers := len(ids) - audience.size:
+            if not chosen[: audience.size].any():
+                raise InputError("None of the users in --users is in the store. Check their ids.")
+            log.warning(f"{strangers:,} listed users are not in the store, and get popular items.")
+            audience = replace(audience, users=ids.save(runtime.new_folder()))
+    return replace(
+        audience,
+        chosen=write_array(runtime.new_folder(), chosen.view(np.uint8)),
+        size=int(chosen.sum()),
+    )
+
+
+def with_exclusions(audience: Audience, runtime: Runtime, reader: Reader, table: Any) -> Audience:
+    users, items = audience.users.load(), audience.items.load()
+    pairs, rows = Pairs(runtime, Room(runtime, [users, items])), 0
+    for batch in reader.read(table, Schema("--exclude", ("user", "item"))):
+        rows += batch["user"].size
+        pairs.add(entries(batch, users.find(batch["user"]), items.add(batch["item"])))
+    if rows and not pairs.size:
+        log.warning("No user in --exclude is among those being scored.")
+    excluded = [*audience.excluded, _spill(pairs, len(users), len(items))]
+    return replace(audience, items=items.save(runtime.new_folder()), excluded=excluded)

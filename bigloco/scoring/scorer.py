@@ -1,0 +1,191 @@
+"""The one scorer: any model's scores and top lists for a block of users."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from bigloco.kernels import scoring as kernels
+from bigloco.kernels.block import Block
+from bigloco.kernels.products import row_sums
+from bigloco.linalg.panel import Panel
+from bigloco.model.model import Dense, Factors, Model, Votes, Weighting
+from bigloco.model.storage import in_memory
+from bigloco.scoring.catalogue import Catalogue
+
+#: The most scores or features that one step holds.
+STEP_VALUES = 1 << 21
+HOT_BYTES = 100_000_000
+
+
+class Ranking(NamedTuple):
+    #: Users × N, best first, padded with -1.
+    items: np.ndarray
+    scores: np.ndarray
+    #: Whether the model knew anything about the user; if not, the list is by popularity.
+    known: np.ndarray
+
+
+def one_hot(columns: np.ndarray) -> Block:
+    """A row for each column number, with that one entry; -1 gives an empty row."""
+    return Block(np.arange(len(columns) + 1), columns.astype(np.int32)).keep(columns >= 0)
+
+
+def dense(table: Dense, start: int = 0, stop: int | None = None) -> np.ndarray:
+    return table.read(start, stop) if isinstance(table, Panel) else table[start:stop]
+
+
+def _slabs(table: Dense) -> Iterator[np.ndarray]:
+    if isinstance(table, Panel):
+        return map(table.read_slab, range(len(table.widths)))
+    return iter([table])
+
+
+class Embedder:
+    """Computes x · V. Tables that are still panels are read a slab at a time."""
+
+    def __init__(self, factors: Factors) -> None:
+        self.factors = factors
+        rare = factors.likers is not None
+        self._likers = in_memory(factors.likers, factors.pages.shape[0]) if rare else Block.empty(0)  # type: ignore[arg-type]
+
+    def __call__(self, weighted: Block) -> np.ndarray:
+        factors, parts = self.factors, []
+        by_likers = None if factors.by_liker is None else _slabs(factors.by_liker)
+        for pages in _slabs(factors.pages):
+            by_liker = next(by_likers) if by_likers else pages
+            parts.append(np.empty((weighted.rows, pages.shape[1]), np.float32))
+            total = np.empty(pages.shape[1])
+            kernels.embed(
+                weighted, pages, factors.weighting.pages, self._likers, by_liker, total, parts[-1]
+            )
+            del pages, by_liker
+        if len(parts) != 1:
+            parts = [np.hstack([*parts, np.empty((weighted.rows, 0), np.float32)])]
+        return np.ascontiguousarray(parts[0][:, : factors.pages.shape[1]])
+
+
+class _Teller:
+    """Counts votes. The pages with the most voters have their totals worked out once."""
+
+    def __init__(self, votes: Votes, items: int, shared_pages: bool) -> None:
+        self.votes, self._items = votes, items
+        self._links, self._ballots = in_memory(votes.links), in_memory(votes.ballots)
+        self._hot_rows, self._hot = np.empty(0, np.int32), np.empty((0, items), np.float32)
+        if shared_pages:
+            work = np.empty(self._links.rows, np.float32)
+            row_sums(self._links, 0, self._ballots.counts.astype(np.float32), work)
+            busy = np.flatnonzero((work > items / 16) & (self._links.counts > 1))
+            busy = busy[np.argsort(-work[busy], kind="stable")[: HOT_BYTES // (4 * items)]]
+            self._hot = self._count(one_hot(busy))
+            self._hot_rows = np.full(self._links.rows, -1, np.int32)
+            self._hot_rows[busy] = np.arange(len(busy))
+
+    def _count(self, weighted: Block) -> np.ndarray:
+        out = np.zeros((weighted.rows, self._items), np.float32)
+        voters = (self._links, self.votes.voter_weights, self._ballots)
+        kernels.add_votes(weighted, *voters, self._hot_rows, self._hot, out)
+        return out
+
+    def __call__(self, weighted: Block) -> np.ndarray:
+        if self.votes.link_weights is not None:
+            weighted = Weighting(self.votes.link_weights).apply(weighted)
+        out = self._count(weighted)
+        if self.votes.item_weights is not None:
+            out *= self.votes.item_weights
+        return out
+
+
+class Scorer:
+    """Holds a model in memory. Nothing changes after construction, so threads may share it."""
+
+    def __init__(self, model: Model, eligible: np.ndarray | None = None) -> None:
+        factors, count = model.factors, len(model.order)
+        if factors and factors.items is not None:
+            factors = replace(factors, items=dense(factors.items))
+        self.model = replace(model, factors=factors)
+        self.item_factors: np.ndarray | None = factors.items if factors else None  # type: ignore[assignment]
+        self.embedder = Embedder(factors) if factors else None
+        self.teller = model.votes and _Teller(
+            model.votes, count, model.facts.get("reads") != "users"
+        )
+        self._low_rank = self.item_factors is not None and not model.votes
+        # An item that no training user bought is one that the model has never heard of.
+        eligible = (model.popularity > 0) & (True if eligible is None else eligible)
+        scanned = self.item_factors if self._low_rank else None
+        self._catalogue = Catalogue(model.order, eligible, scanned, model.bias)
+        no_factors = np.empty((count, 0), np.float32)
+        self._popular = Catalogue(model.order, eligible, no_factors, model.popularity)
+
+    def known_pages(self) -> np.ndarray:
+        """For each page, whether it has any weight in the model."""
+        weights = [part.weighting.pages for part in (self.model.factors, self.model.votes) if part]
+        known = np.zeros(max(map(len, weights), default=0), bool)
+        for part in weights:
+            known[: len(part)] |= part != 0
+        return known
+
+    def features(self, rows: Block) -> np.ndarray:
+        """Users × features: what the items' factors are multiplied by."""
+        assert self.embedder
+        factors = self.embedder.factors
+        return factors.head.apply(self.embedder(factors.weighting.apply(rows)))
+
+    def scores(self, rows: Block, features: np.ndarray | None = None) -> np.ndarray:
+        """Users × items, before the bias."""
+        if self.embedder:
+            features = self.features(rows) if features is None else features
+            out = features if self.item_factors is None else features @ self.item_factors.T
+        if self.teller:
+            votes = self.teller(self.teller.votes.weighting.apply(rows))
+            out = out + votes if self.embedder else votes
+        return (
+            out
+            if self.embedder or self.teller
+            else np.zeros((rows.rows, len(self.model.order)), np.float32)
+        )
+
+    def known(self, rows: Block) -> np.ndarray:
+        known = np.zeros(rows.rows, bool)
+        for part in filter(None, (self.model.factors, self.model.votes)):
+            known |= replace(part.weighting, unit_rows=False).apply(rows).counts > 0
+        return known
+
+    def top(
+        self,
+        rows: Block,
+        top: int,
+        excluded: Block | None = None,
+        features: np.ndarray | None = None,
+    ) -> Ranking:
+        """Each user's best `top` items. `excluded` has a row for each user, its columns in order."""
+        excluded = excluded or Block.empty(rows.rows)
+        known, size = self.known(rows), min(top, len(self._catalogue))
+        ranking = Ranking(
+            np.empty((rows.rows, size), np.int32), np.empty((rows.rows, size), np.float32), known
+        )
+        width = self.item_factors.shape[1] if self._low_rank else len(self.model.order)  # type: ignore[union-attr]
+        step, users = max(STEP_VALUES // max(width, 1), 1), np.flatnonzero(known)
+        if features is None and self._low_rank and isinstance(self.model.factors.pages, Panel):  # type: ignore[union-attr]
+            features = self.features(rows)
+        for start in range(0, len(users), step):
+            some = users[start : start + step]
+            block, barred = (
+                (rows, excluded)
+                if len(some) == rows.rows
+                else (rows.take(some), excluded.take(some))
+            )
+            ready = None if features is None else features[some]
+            if self._low_rank:
+                found = self._catalogue.search(
+                    self.features(block) if ready is None else ready, top, barred
+                )
+            else:
+                found = self._catalogue.select(self.scores(block, ready), top, barred)
+            ranking.items[some], ranking.scores[some] = found
+        if len(strangers := np.flatnonzero(~known)):
+            nothing = np.empty((len(strangers), 0), np.float32)
+            found = self._popular.search(nothing, top, excluded.take(strangers))
+            ranking.items[strangers], ranking.scores[strangers] = found
+        return ranking
