@@ -118,7 +118,7 @@ def _run(method: type[Method], fold: Fold) -> tuple[Results, dict[str, Any]]:
 def _rank_curve(fold: Fold, chosen: dict[str, Settings]) -> dict[str, Any]:
     """Test accuracy at each rank of one SVD, for display only: it feeds no choice."""
     data = fold.training
-    usual = "svd" if fold.bucket else "loco"
+    usual = "loco" if fold.cold and data.store.has("likes") else "svd"
     method = method_named(usual, data)
     request = Request.of(method, data)
     settings = {k: v for k, v in chosen.get(usual, request.start).items() if k != "friend_weight"}

@@ -82,9 +82,9 @@ def judge(model: Model, fold: Fold) -> Results:
         for label, mask in (masks | {"known": ranking.known, "unknown": ~ranking.known}).items():
             results.groups[label].add(metrics[MAP][mask])
     results.metrics[f"coverage@{_COVERAGE_DEPTH}"].add(shown[:-1].mean(keepdims=True))
-    if fold.bucket and "rating_scale" in model.facts:
+    if fold.ratings and "rating_scale" in model.facts:
         predict, squared = Predictor(scorer), Mean()
-        for first, block in fold.training.only("ratings", fold.bucket).by_user.blocks():
+        for first, block in fold.ratings.by_user.blocks():
             errors = predict(block.row_of_entries() + first, block.indices)[0] - block.values
             results.metrics["mae"].add(np.abs(errors))
             squared.add(errors**2)

@@ -21,17 +21,16 @@ class Fold:
     #: The test users, in ascending order, and the purchases that they are judged on.
     users: np.ndarray
     truth: Relation
-    #: For a split by pairs, which pairs are held out.
-    bucket: Bucket | None = None
+    #: Whether the test users are wholly held out, rather than some of their purchases.
+    cold: bool = True
+    ratings: Relation | None = None
     before: str | None = None
 
     def samples(self) -> Iterator[Sample]:
         likes_each = max(self.training.count("likes") / self.training.count("users"), 1)
         step = int(np.clip(_LIKES_PER_SAMPLE / likes_each, 1, _USERS_PER_SAMPLE))
         for start in range(0, len(self.users), step):
-            yield self.training.sample(
-                self.users[start : start + step], self.truth, cold=self.bucket is None
-            )
+            yield self.training.sample(self.users[start : start + step], self.truth, cold=self.cold)
 
 
 def by_users(data: Training, folds: int) -> Iterator[Fold]:
@@ -53,7 +52,8 @@ def by_pairs(data: Training, folds: int) -> Iterator[Fold]:
         users = np.flatnonzero(truth.by_user.counts())
         if not len(users):
             raise InputError(f"There are too few purchases for {folds} folds. Lower --folds.")
-        yield Fold(data.without_pairs(bucket), users, truth, bucket)
+        ratings = data.only("ratings", bucket) if data.store.has("ratings") else None
+        yield Fold(data.without_pairs(bucket), users, truth, cold=False, ratings=ratings)
 
 
 def by_time(data: Training, folds: int, before: Any) -> Iterator[Fold]:

@@ -90,10 +90,7 @@ def _build(
     for ids in found.ids.values():
         ids.drop_index()
     budget.release_freed_memory()
-    # Appended ids go last, which lets models catch up but slowly undoes the order by popularity.
     ordered_at = found.old.facts["ordered_at"] if found.old else 0
-    if found.pairs["likes"].size > ordered_at * _GROWTH_BEFORE_REORDERING:
-        found.settled = dict.fromkeys(found.settled, 0)
     users = found.ids["users"]
     staying = np.ones(len(users), bool)
     staying[found.forgotten] = False
@@ -108,6 +105,9 @@ def _build(
             if RELATIONS[name] == thing and pairs.size
         ]
         counts = merged[0].column_counts if merged else np.zeros(len(ids), np.int64)
+        # Appended pages go last, which lets models catch up but slowly undoes the order by popularity.
+        if thing == "page" and counts.sum() > ordered_at * _GROWTH_BEFORE_REORDERING:
+            found.settled["pages"], ordered_at = 0, int(counts.sum())
         order = orders[f"{thing}s"] = final_order(
             ids, found.settled[f"{thing}s"], counts >= fewest, counts
         )
@@ -137,7 +137,7 @@ def _build(
         "timed": [name for name, relation in relations.items() if _all_timed(relation.by_user)],
         "revision": found.revision,
         "lineage": _lineage(found, orders, relations),
-        "ordered_at": ordered_at if found.settled["users"] else facts["likes"],
+        "ordered_at": ordered_at,
         "last_values": found.fingerprint,
     }
     return facts, changes

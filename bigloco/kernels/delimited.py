@@ -6,7 +6,7 @@ lose line numbers, all of which exact ids and exact error messages need.
 
 import numpy as np
 
-from bigloco.kernels.jit import kernel
+from bigloco.kernels.jit import inlined, kernel
 from bigloco.kernels.text import Text
 
 #: The columns of the table of rows that `split_cells` fills.
@@ -16,14 +16,14 @@ _TAB, _LF, _CR, _SPACE, _QUOTE = b'\t\n\r "'
 _NOT_QUOTED, _NEVER_CLOSED, _NEED_MORE = -1, -2, -3
 
 
-@kernel
+@inlined
 def _skip_padding(raw: np.ndarray, at: int, mark: int) -> int:
     while at < len(raw) and (raw[at] == _SPACE or (raw[at] == _TAB and mark != _TAB)):
         at += 1
     return at
 
 
-@kernel
+@inlined
 def _ends_cell(raw: np.ndarray, at: int, mark: int, marks: int) -> bool:
     byte = raw[np.uint64(at)]
     if byte == mark:
@@ -31,7 +31,7 @@ def _ends_cell(raw: np.ndarray, at: int, mark: int, marks: int) -> bool:
     return byte == _LF or byte == _CR or (byte == _TAB and mark == _SPACE)
 
 
-@kernel
+@inlined
 def _closing_quote(raw: np.ndarray, at: int, mark: int, marks: int, final: bool) -> int:
     """The quote that closes the cell opened at `at`. One followed by more text is just text."""
     crossed_lines = False

@@ -19,12 +19,23 @@ class _QuickCache(FunctionCache):
             return self._load_overload(sig, target_context)
 
 
+_OPTIONS = {
+    "nogil": True,
+    "_nrt": False,
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract"},
+}
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first use. A kernel cannot allocate: its caller passes every array in."""
-    compiled = numba.njit(
-        function, nogil=True, _nrt=False, error_model="numpy", fastmath={"reassoc", "contract"}
-    )
+    compiled = numba.njit(function, **_OPTIONS)
     # With no writable folder for the cache, each process compiles for itself.
     with suppress(RuntimeError):
         compiled._cache = _QuickCache(function)
     return compiled
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """A part of other kernels, too short-lived to pay for a call."""
+    return numba.njit(function, forceinline=True, no_cpython_wrapper=True, **_OPTIONS)

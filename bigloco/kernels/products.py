@@ -5,32 +5,31 @@ from typing import Any
 import numpy as np
 
 from bigloco.kernels.block import Block
-from bigloco.kernels.jit import kernel
-from bigloco.kernels.vectors import add_scaled, load, prefetch_row, store, zero
+from bigloco.kernels.jit import inlined, kernel
+from bigloco.kernels.vectors import LANE, add_scaled, load, prefetch_row, store, zero
 
-_AHEAD = 16  # entries between a prefetch and its use
-_RUN = 1024  # a long row is summed in runs, so that float32 rounding does not build up
+_AHEAD = np.uint64(96)  # entries between a prefetch and its use
+_RUN = np.uint64(1024)  # a long row is summed in runs, so that float32 rounding does not build up
 _ONE = np.float32(1)
 
 
-@kernel
+@inlined
 def value_at(values: np.ndarray, index: int) -> float:
     return values[index] if len(values) else _ONE
 
 
-@kernel
+@inlined
 def _sum_rows(block: Block, row: int, slab: np.ndarray, lanes: Any) -> Any:
     indptr, indices, values = block
-    last = len(indices) - 1
+    last = np.uint64(len(indices) - 1)
     total = zero(lanes)
-    start, stop = indptr[row], indptr[row + 1]
-    while start < stop:
-        run = zero(lanes)
-        for entry in range(np.uint64(start), np.uint64(min(start + _RUN, stop))):
-            prefetch_row(slab, indices[np.uint64(min(np.int64(entry) + _AHEAD, last))], lanes)
+    start, end = np.uint64(indptr[row]), np.uint64(indptr[row + 1])
+    while start < end:
+        run, stop = zero(lanes), min(start + _RUN, end)
+        for entry in range(start, stop):
+            prefetch_row(slab, indices[min(entry + _AHEAD, last)], lanes)
             run = add_scaled(run, value_at(values, entry), load(slab, indices[entry], lanes))
-        total = add_scaled(total, _ONE, run)
-        start += _RUN
+        total, start = add_scaled(total, _ONE, run), stop
     return total
 
 
@@ -50,16 +49,29 @@ def gather_scatter(
 ) -> None:
     """out += leftᵀ · diag(scale) · right · slab, with one read of each row."""
     indptr, indices, values = left
-    last = len(indices) - 1
+    last = np.uint64(len(indices) - 1)
     for row in range(len(indptr) - 1):
         weight = value_at(scale, row)
         if weight == 0:
             continue
         total = add_scaled(zero(lanes), weight, _sum_rows(right, row, slab, lanes))
         for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
-            prefetch_row(out, indices[np.uint64(min(np.int64(entry) + _AHEAD, last))], lanes)
+            prefetch_row(out, indices[min(entry + _AHEAD, last)], lanes)
             target = indices[entry]
             store(out, target, add_scaled(load(out, target, lanes), value_at(values, entry), total))
+
+
+@kernel
+def copy_columns(source: np.ndarray, first: int, target: np.ndarray, place: int) -> None:
+    """Copy as many columns as both have, from column `first` on, to column `place` on."""
+    count = min(source.shape[1] - first, target.shape[1] - place)
+    whole = count // LANE * LANE
+    for row in range(len(source)):
+        left, right = source[row, first:], target[row, place:]
+        for lane in range(whole // LANE):
+            store(right, lane, load(left, lane, (0,)))
+        for column in range(whole, count):
+            right[column] = left[column]
 
 
 @kernel
@@ -84,13 +96,13 @@ def column_sums(block: Block, power: int, weights: np.ndarray, out: np.ndarray) 
                 out[np.uint32(indices[entry])] += _raised(values, entry, power) * weight
 
 
-@kernel
+@inlined
 def _raised(values: np.ndarray, entry: int, power: int) -> float:
     value = value_at(values, entry) if power else _ONE
     return value * value if power == 2 else value
 
 
-@kernel
+@inlined
 def mix(word: Any) -> Any:
     """The SplitMix64 finaliser: every bit of a uint64 affects every bit of the result."""
     word = (word ^ (word >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)

@@ -5,14 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from bigloco.kernels.block import Block
-from bigloco.kernels.jit import kernel
+from bigloco.kernels.jit import inlined, kernel
 from bigloco.kernels.products import value_at
 from bigloco.kernels.vectors import prefetch
 
 _STRIDE = 64
 
 
-@kernel
+@inlined
 def _add_row(total: np.ndarray, scale: float, table: np.ndarray, row: int) -> None:
     for column in range(np.uint64(len(total))):
         total[column] += scale * table[np.uint64(row), column]
@@ -100,7 +100,7 @@ class Heaps(NamedTuple):
     keys: np.ndarray
 
 
-@kernel
+@inlined
 def offer(scores: np.ndarray, keys: np.ndarray, size: int, score: float, key: int) -> None:
     """Put an entry in the place of a heap's worst."""
     at = 0
@@ -117,12 +117,12 @@ def offer(scores: np.ndarray, keys: np.ndarray, size: int, score: float, key: in
     scores[at], keys[at] = score, key
 
 
-@kernel
+@inlined
 def beats(score: float, key: int, other_score: float, other_key: int) -> bool:
     return (score > other_score) | ((score == other_score) & (key < other_key))
 
 
-@kernel
+@inlined
 def holds(block: Block, row: int, column: int) -> bool:
     """Whether a row, whose columns are in order, has this one."""
     low, high = block.indptr[row], block.indptr[row + 1]
@@ -135,7 +135,7 @@ def holds(block: Block, row: int, column: int) -> bool:
     return low < block.indptr[row + 1] and block.indices[low] == column
 
 
-@kernel
+@inlined
 def dot(left: np.ndarray, right: np.ndarray, size: int) -> float:
     total = np.float32(0)
     for column in range(np.uint64(size)):

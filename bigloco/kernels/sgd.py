@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bigloco.kernels.block import Block
-from bigloco.kernels.jit import kernel
+from bigloco.kernels.jit import inlined, kernel
 from bigloco.kernels.products import mix
 from bigloco.kernels.scoring import dot, holds
 from bigloco.kernels.vectors import prefetch
@@ -32,7 +32,7 @@ def shuffle(order: np.ndarray, seed: int) -> None:
         order[j] = i
 
 
-@kernel
+@inlined
 def _prefetch_row(factors: np.ndarray, row: int) -> None:
     for column in range(0, factors.shape[1], 16):
         prefetch(factors, row * factors.shape[1] + column)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from bigloco.kernels.block import offsets_of
-from bigloco.kernels.jit import kernel
+from bigloco.kernels.jit import inlined, kernel
 from bigloco.kernels.products import mix
 from bigloco.kernels.vectors import prefetch
 
@@ -82,7 +82,7 @@ def _hash_strings(text: Text, out: np.ndarray) -> None:
         out[i] = mix(word)
 
 
-@kernel
+@inlined
 def _home(slots: np.ndarray, word: Any) -> int:
     return np.int64((word >> _HALF) * np.uint64(len(slots)) >> _HALF)
 
@@ -99,7 +99,7 @@ def place(slots: np.ndarray, entries: np.ndarray) -> None:
             slots[at] = entries[i]
 
 
-@kernel
+@inlined
 def _equal(known: Text, number: int, text: Text, i: int) -> bool:
     left, right = np.uint64(known.offsets[number]), np.uint64(text.offsets[i])
     length = text.offsets[i + 1] - text.offsets[i]

@@ -11,12 +11,13 @@ from typing import Protocol
 import numpy as np
 
 from bigloco.errors import DamageError
+from bigloco.kernels.products import copy_columns
 from bigloco.kernels.vectors import aligned_zeros
 from bigloco.runtime.location import Location
 from bigloco.store.arrays import checksum
 
-#: The widths that kernels are compiled for.
-WIDTHS = (64, 32, 16)
+#: The widths that kernels are compiled for. Wider slabs are slower, as fewer rows stay in cache.
+WIDTHS = (32, 16)
 
 
 class Rows(Protocol):
@@ -128,15 +129,14 @@ class Panel:
         stop = self.rows if stop is None else stop
         out = np.empty((stop - start, self.columns), np.float32)
         for number in range(len(self.widths)):
-            target = out[:, number * self.width : (number + 1) * self.width]
-            target[:] = self.read_slab(number, start, stop)[:, : target.shape[1]]
+            copy_columns(self.read_slab(number, start, stop), 0, out, number * self.width)
         return out
 
     def write(self, start: int, values: np.ndarray) -> None:
         """Write whole tiles."""
+        values = np.ascontiguousarray(values, np.float32)
         for number in range(len(self.widths)):
-            source = values[:, number * self.width : (number + 1) * self.width]
             slab = self.blank_slab(number, start, start + len(values))
-            slab[:, : source.shape[1]] = source
-            slab[:, source.shape[1] :] = 0
+            copy_columns(values, number * self.width, slab, 0)
+            slab[:, values.shape[1] - number * self.width :] = 0
             self.write_slab(number, start, slab)

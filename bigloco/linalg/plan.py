@@ -61,12 +61,9 @@ def make_plan(needs: Needs, runtime: Runtime, job: str) -> Plan:
         rows = needs.panel_rows + (copies - 1) * needs.task_rows // 2
         return 4 * rows * sum(slab_widths(needs.columns, width))
 
-    # Narrow slabs share out work with no partial sums, but each one reads the data again.
-    widest = WIDTHS[0] if needs.columns * 2 > WIDTHS[0] * min(runtime.slots, 4) else WIDTHS[1]
-    widths = [width for width in WIDTHS if width <= widest]
-    in_memory = not runtime.cluster and runtime.spare(needs.held + panel_bytes(widest, 1)) >= 0
+    in_memory = not runtime.cluster and runtime.spare(needs.held + panel_bytes(WIDTHS[0], 1)) >= 0
     if in_memory:
-        width = widest
+        width = WIDTHS[0]
         cuts = max(
             n
             for n in range(1, ranges(width) + 1)
@@ -74,7 +71,7 @@ def make_plan(needs: Needs, runtime: Runtime, job: str) -> Plan:
         )
         shared, each = needs.held + panel_bytes(width, cuts), 0
     else:
-        fitting = [w for w in widths if runtime.spare(needs.held, 4 * w * needs.task_rows) >= 0]
+        fitting = [w for w in WIDTHS if runtime.spare(needs.held, 4 * w * needs.task_rows) >= 0]
         width = fitting[0] if fitting else WIDTHS[-1]
         shared, each = needs.held, 4 * width * needs.task_rows
         cuts = ranges(width) if len(slab_widths(needs.columns, width)) < 2 * runtime.slots else 1

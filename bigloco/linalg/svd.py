@@ -25,8 +25,12 @@ MOST_PASSES = 30
 _NOISE = 1e-7
 #: Up to this many operations, a step is so quick that precision costs nothing.
 _CHEAP = 1e9
-_USUAL_TOLERANCE, _FINE_TOLERANCE = 5e-3, 1e-6
-_SHIFTS = (0.0, 0.0, 0.3, 0.7, 0.5)
+_USUAL_TOLERANCE, _FINE_TOLERANCE = 1e-2, 1e-6
+#: By default a large problem gets this many passes at least, since early gains mislead.
+_FEWEST_PASSES = 5
+#: Each pass's shift, as a share of the smallest length that the pass before gave to a unit vector;
+#: the last share repeats. After pass 1, that length is the level of the bulk of the spectrum.
+_SHIFTS = (0.0, 1.0, 0.7, 0.5)
 
 
 @dataclass(frozen=True)
@@ -81,16 +85,18 @@ def randomized_svd(
     row_scale, column_scale = space.share(weights[0] ** 2), space.share(weights[1])
     cheap = columns * (matrix.entries + length * columns + 10 * columns**2) < _CHEAP / 4
     tolerance = iteration.tolerance or (_FINE_TOLERANCE if cheap else _USUAL_TOLERANCE)
+    fewest = 0 if cheap or iteration.tolerance else _FEWEST_PASSES
     checkpoint = Checkpoint(space, f"{iteration.key}-{rank}") if iteration.key else None
 
+    space.preload(matrix)
     if checkpoint and (saved := checkpoint.load()):
         probe, state = saved
         log.info(f"Resuming after pass {state['passes']}.")
     else:
         probe, state = space.panel(length, columns), {"passes": 0, "energy": 0.0, "floor": 0.0}
-        space.map_tiles(partial(_noise, iteration.seed, columns), length, [column_scale], [probe])
+        start = space.share(weights[1] * _emphasis(space, matrix, weights, columns))
+        space.map_tiles(partial(_noise, iteration.seed, columns), length, [start], [probe])
     resumed = state["passes"]
-    space.preload(matrix)
 
     while True:
         number = state["passes"] + 1
@@ -105,13 +111,13 @@ def randomized_svd(
         energy = float((lengths[:rank] + shift).sum()) if number > 1 else 0.0
         change = abs(energy - state["energy"]) / energy if energy else 1.0
         log.info(f"SVD pass {number}" + (f": energy changed by {change:.2g}" if number > 2 else ""))
-        if change <= tolerance or number >= iteration.most_passes:
+        if (change <= tolerance and number >= fewest) or number >= iteration.most_passes:
             break
         probe = space.successor(probe, columns)
         step = partial(_next_probe, shift, (directions / lengths).astype(np.float32))
         space.map_tiles(step, length, inputs, [probe])
         del inputs, image
-        floor = float(lengths[-1] + shift) if number > 1 and columns < length else 0.0
+        floor = float(lengths[-1] + shift) if columns < length else 0.0
         state = {"passes": number, "energy": energy, "floor": floor}
         if checkpoint:
             checkpoint.save(probe, state)
@@ -132,6 +138,16 @@ def randomized_svd(
         "tolerance": tolerance,
     }
     return Decomposition(np.sqrt(squares[:rank]), probe, image, rotation[:, :rank], report)
+
+
+def _emphasis(
+    space: Workspace, matrix: Matrix, weights: tuple[np.ndarray, np.ndarray], columns: int
+) -> np.ndarray:
+    """Scales noise to columns of about unit length, larger where AᵀA's diagonal is: a free pass."""
+    diagonal = space.column_sums(matrix, 2, weights[0] ** 2) * weights[1] ** 2
+    enough = np.partition(diagonal, -columns)[-columns]
+    sizes = np.minimum(diagonal / enough, 1) ** 2 if enough else np.sign(diagonal)
+    return sizes * np.sqrt(3 / max(np.square(sizes).sum(), 1))
 
 
 def _descending_eigh(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -109,7 +109,7 @@ class Ridge(Method):
             f"Scoring ridge's dense {rows:,} × {items:,} matrix",
         )
         return Needs(
-            panel_rows=rows + 5 * short * min(64 * data.runtime.slots, items + 64) // items,
+            panel_rows=rows + 5 * short * min(32 * data.runtime.slots, items + 32) // items,
             columns=items,
             task_rows=5 * short,
             data=long_side(data).nbytes + data.purchases.by_user.nbytes,

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, Self
 
-from bigloco.errors import BiglocoError, StorageError
+from bigloco.errors import StorageError
 
 PathLike = str | os.PathLike[str]
 
@@ -179,13 +179,15 @@ class RemoteLocation(Location):
     remote = True
 
     @contextmanager
-    def _system(self) -> Iterator[Any]:
+    def _system(self, writing: bool = False) -> Iterator[Any]:
         import fsspec
 
         protocol = self.url.partition("://")[0]
         try:
             yield fsspec.filesystem(protocol, use_listings_cache=False)
-        except (FileNotFoundError, BiglocoError):
+        except FileNotFoundError as error:
+            if writing:
+                raise StorageError(f"Cannot write {self}: {error}.") from None
             raise
         except ImportError as error:
             hint = "Install bigloco's s3 extra" if protocol == "s3" else str(error)
@@ -196,7 +198,7 @@ class RemoteLocation(Location):
             ) from error
 
     def _ask(self, method: str, *args: Any, **options: Any) -> Any:
-        with self._system() as system:
+        with self._system(writing=method == "pipe_file") as system:
             return getattr(system, method)(self.url, *args, **options)
 
     def _siblings(self, paths: list[str]) -> list[Self]:
@@ -233,7 +235,7 @@ class RemoteLocation(Location):
                     file.discard()
                 file.closed = True
             raise
-        with self._system():
+        with self._system(writing="w" in mode):
             file.close()
             if "w" in mode:
                 file.commit()

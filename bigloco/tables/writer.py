@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from bigloco.errors import InputError
 from bigloco.runtime.location import Location, locate
-from bigloco.tables.cells import TEXT, is_text, mask_of
+from bigloco.tables.cells import is_text, mask_of
 from bigloco.tables.source import sources_of
 
 SUFFIXES = (".csv", ".tsv", ".parquet", ".jsonl", ".ndjson")
@@ -61,7 +61,7 @@ def open_writer(
             delimiter = "," if suffix == ".csv" else "\t"
             file.write(delimiter.join(schema.names).encode() + b"\n")
             # Some ids are guarded on many rows; remember the usual ones, not the countless users.
-            seen = {name: pa.array([], TEXT) for name in schema.names}
+            seen = {name: pa.array([], pa.string()) for name in schema.names}
 
             def write(table: pa.Table) -> None:
                 for index, name in enumerate(table.column_names):

@@ -1,0 +1,145 @@
+import re
+
+import numpy as np
+import pytest
+import pytrec_eval
+import scipy.stats
+
+import bigloco
+from bigloco.errors import InputError
+from bigloco.evaluation import splits
+from bigloco.fitting import train
+from bigloco.kernels.block import Block, offsets_of
+from bigloco.methods.method import method_named
+from bigloco.methods.training import Training
+from bigloco.options import FitOptions
+from bigloco.runtime.executor import open_runtime
+from bigloco.scoring.metrics import all_metrics
+from bigloco.scoring.scorer import Scorer
+from tests.support import assert_close, planted, table_of
+
+
+def test_metrics_match_trec_eval():
+    rng = np.random.default_rng(0)
+    truth = rng.random((40, 150)) < rng.random((40, 1)) / 2
+    truth[:, 0] = True
+    items = np.array([rng.permutation(150)[:100] for _ in truth])
+    items[:10, 7:] = -1
+    ours = all_metrics(
+        items, Block(offsets_of(truth.sum(1)), np.nonzero(truth)[1].astype(np.int32))
+    )
+    relevant = {str(u): {str(i): 1 for i in np.flatnonzero(row)} for u, row in enumerate(truth)}
+    ranked = {
+        str(u): {str(i): -float(k) for k, i in enumerate(row) if i >= 0}
+        for u, row in enumerate(items)
+    }
+    measures = {"map_cut.100", "ndcg_cut.10,100", "P.1,3,5,10,20", "recall.1,3,5,10,20"}
+    theirs = pytrec_eval.RelevanceEvaluator(relevant, measures).evaluate(ranked)
+    names = {"map": "map_cut", "ndcg": "ndcg_cut", "precision": "P", "recall": "recall"}
+    for name, values in ours.items():
+        kind, cutoff = name.split("@")
+        assert values == pytest.approx(
+            [theirs[str(u)][f"{names[kind]}_{cutoff}"] for u in range(40)]
+        )
+
+
+@pytest.mark.parametrize(
+    "method", ["loco", "popularity", "social", "cos-cos", "cbf-knn", "ridge", "cmf", "loco-kernel"]
+)
+def test_test_users_purchases_cannot_change_the_model(tmp_path, method):
+    likes, purchases = planted(200, 50, 24)
+
+    def first_fold(name):
+        bigloco.ingest(tmp_path / name, likes, purchases)
+        store = bigloco.open_store(tmp_path / name)
+        with open_runtime() as runtime:
+            fold = next(splits.by_users(Training(store, runtime, FitOptions()), 5))
+            fitted = train(method_named(method, fold.training), fold.training)
+            ranking = Scorer(fitted.model).top(next(fold.samples()).likes, 100)
+        users = np.array(store.ids("users"), int)[fold.users]
+        return users, fitted.settings, np.array(store.ids("items"))[ranking.items], ranking.scores
+
+    users, settings, items, scores = first_fold("a")
+    purchases = np.pad(purchases, ((0, 0), (0, 2)))
+    purchases[users] = np.arange(26) >= 20
+    again = first_fold("b")
+    assert (again[0] == users).all() and again[1] == settings and (again[2] == items).all()
+    assert_close(again[3], scores, 1e-4)
+
+
+def test_folds_intervals_and_users_without_pages(store):
+    likes, purchases = planted(200, 50, 24)
+    likes[:30] = 0
+    bigloco.ingest(store, likes, purchases)
+    result = bigloco.evaluate(store, folds=4, rank=4, penalty=1)
+    loco, popularity = (result["methods"][name] for name in ("loco", "popularity"))
+    found = loco["metrics"]["map@100"]
+    assert [fold["test_users"] for fold in result["folds"]] == [50] * 4
+    assert found["mean"] > 1.2 * popularity["metrics"]["map@100"]["mean"]
+    assert found["ci95"] == pytest.approx(
+        scipy.stats.sem(found["folds"]) * scipy.stats.t.ppf(0.975, 3)
+    )
+    known, unknown = loco["with_known_pages"], loco["without_known_pages"]
+    assert unknown["users"] == 30
+    assert found["mean"] == pytest.approx(
+        (170 * known["map@100"]["mean"] + 30 * unknown["map@100"]["mean"]) / 200
+    )
+
+
+def test_time_split_sees_nothing_from_the_future(tmp_path):
+    likes, purchases = planted(200, 50, 24)
+    bought = table_of(purchases, "item")
+    bought = bought.append_column("time", [1000 + bought["user"].to_numpy()])
+
+    def result(name, late_likes):
+        tables = [
+            table.append_column("time", [np.full(len(table), time)])
+            for table, time in ((table_of(likes, "page"), 1), (late_likes, 5000))
+        ]
+        bigloco.ingest(
+            tmp_path / name, [bigloco.Source(table, "pages") for table in tables], bought
+        )
+        return bigloco.evaluate(
+            tmp_path / name, "loco", split="time", before=1150, rank=4, penalty=1
+        )
+
+    honest, leaky = (
+        result("a", table_of(likes[:1], "page")),
+        result("b", table_of(purchases, "page")),
+    )
+    assert honest["folds"] == [
+        {"training_users": 150, "test_users": 50, "before": "1970-01-01T00:19:10Z"}
+    ]
+    assert leaky["methods"]["loco"]["metrics"]["map@100"]["mean"] == pytest.approx(
+        honest["methods"]["loco"]["metrics"]["map@100"]["mean"], abs=1e-3
+    )
+    periods = bigloco.evaluate(tmp_path / "a", "popularity", split="time", folds=4)["folds"]
+    assert [fold["test_users"] for fold in periods] == [25] * 4
+
+
+def test_ratings_split_cannot_learn_noise(store):
+    ratings = np.random.default_rng(0).integers(1, 6, (120, 40))
+    bigloco.ingest(store, ratings=ratings)
+    result = bigloco.evaluate(
+        store, ["lfm", "item-knn"], split="ratings", folds=3, rank=20, penalty=0.01
+    )
+    for method in result["methods"].values():
+        assert ratings.std() < method["metrics"]["rmse"]["mean"] > method["metrics"]["mae"]["mean"]
+
+
+def test_impossible_requests(tall):
+    for options, why in (
+        ({"split": "time"}, "time for every purchase"),
+        ({"method": "als"}, "--split ratings"),
+        ({"folds": 999}, "too few"),
+    ):
+        with pytest.raises(InputError, match=why):
+            bigloco.evaluate(tall.store, **options)
+
+
+def test_report_is_self_contained_and_escaped(tmp_path):
+    bigloco.ingest(tmp_path / "<b>&.zarr", *planted(100, 30, 12))
+    bigloco.evaluate(tmp_path / "<b>&.zarr", folds=2, report=tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert "&lt;b&gt;&amp;.zarr" in page and page.count("<svg") == 3
+    assert not re.search(r"https?:|<script|\bnan\b", page)

@@ -1,0 +1,138 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import bigloco
+from bigloco.errors import InputError, StorageError
+from bigloco.ingestion.sorting import group_by_row
+from bigloco.runtime.location import locate
+from tests.support import contents, pairs, planted, table_of
+
+LIKES = {"user": ["a", "a", "b"], "page": ["p", "q", "p"]}
+ITEMS = {"user": ["a"], "item": ["i"]}
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        pd.DataFrame,
+        pl.DataFrame,
+        lambda d: pd.DataFrame(d, dtype="category"),
+        lambda d: pl.DataFrame(d).cast(pl.Categorical),
+    ],
+)
+def test_frames(store, frame):
+    result = bigloco.ingest(store, frame(LIKES), frame(ITEMS))
+    assert set(pairs(store)) == {("a", "p"), ("a", "q"), ("b", "p")}
+    assert (result["users_with_both"], result["cold_users"]) == (1, 1)
+
+
+rows = st.lists(
+    st.tuples(st.integers(0, 9), st.integers(0, 9), st.integers(1, 5), st.integers(0, 3)),
+    min_size=1,
+)
+
+
+@given(st.lists(rows, min_size=1, max_size=3))
+def test_appends_equal_one_ingest_and_follow_the_rules_for_repeats(tmp_path_factory, batches):
+    store, sums, latest = tmp_path_factory.mktemp("append") / "data.zarr", {}, {}
+    batches = [batch for n, batch in enumerate(batches) if batch not in batches[:n]]
+    for n, batch in enumerate(batches):
+        table = dict(zip(("user", "item", "rating", "time"), zip(*batch, strict=True), strict=True))
+        bigloco.ingest(
+            store,
+            bigloco.Source(table, columns="page=item,value=rating"),
+            ratings=table,
+            append=n > 0,
+        )
+        for user, item, value, time in batch:
+            key = (str(user), str(item))
+            sums[key] = sums.get(key, 0) + value
+            latest[key] = (time, value) if time >= latest.get(key, (0,))[0] else latest[key]
+    assert pairs(store) == sums
+    assert pairs(store, "ratings") == {key: value for key, (_, value) in latest.items()}
+    assert pairs(store, "purchases") == dict.fromkeys(sums, 1)
+    opened = bigloco.open_store(store)
+    flipped = opened.relation("likes").by_thing.load()
+    assert (opened.to_scipy("likes").T.tocsr().indices == flipped.indices).all()
+
+
+def test_retrying_an_append_does_not_add_values_twice(store):
+    plays = bigloco.Source({**LIKES, "plays": [1, 2, 3]}, columns="value=plays")
+    bigloco.ingest(store, LIKES, ITEMS)
+    for _ in range(2):
+        bigloco.ingest(store, plays, append=True)
+        assert pairs(store) == {("a", "p"): 2, ("a", "q"): 3, ("b", "p"): 4}
+
+
+def test_sorting_on_disk_is_stable(tmp_path, monkeypatch):
+    monkeypatch.setattr("bigloco.ingestion.sorting.PIECE", 64)
+    rows = np.random.default_rng(0).zipf(1.5, 5000).clip(0, 300).astype(np.int32)
+    numbered = np.arange(5000, dtype=np.int32)
+    batches = [
+        {"row": rows[at : at + 99], "indices": numbered[at : at + 99]} for at in range(0, 5000, 99)
+    ]
+    pieces = list(group_by_row(batches, np.bincount(rows), ["indices"], 1000, locate(tmp_path)))
+    assert len(list(tmp_path.iterdir())) > 5 and not contents(tmp_path)
+    assert (
+        np.concatenate([fields["indices"] for _, fields in pieces])
+        == np.argsort(rows, kind="stable")
+    ).all()
+    assert (np.concatenate([np.diff(indptr) for indptr, _ in pieces]) == np.bincount(rows)).all()
+
+
+def test_order_and_repeats_of_rows_change_no_byte(tmp_path):
+    table = table_of(planted(50, 70, 5)[0], "page")
+    shuffled = table.take(np.random.default_rng(0).permutation(2 * len(table) - 99) % len(table))
+    for name, likes in (("a", table), ("b", shuffled)):
+        bigloco.ingest(tmp_path / name, likes)
+    assert contents(next(tmp_path.glob("a/g-*"))) == contents(next(tmp_path.glob("b/g-*")))
+
+
+def test_min_likes_and_mutual_friends(store):
+    result = bigloco.ingest(store, LIKES, ITEMS, min_likes=2)
+    assert set(pairs(store)) == {("a", "p"), ("b", "p")} and result["pruned_likes"] == 1
+    bigloco.ingest(
+        store,
+        items=ITEMS,
+        friends={"from": ["a", "c"], "to": ["b", "b"]},
+        mutual_friends=True,
+        overwrite=True,
+    )
+    assert set(pairs(store)) == {("a", "b"), ("b", "a"), ("c", "b"), ("b", "c")}
+    bigloco.ingest(store, forget={"user": ["c"]})
+    assert set(pairs(store)) == {("a", "b"), ("b", "a")}
+    assert sorted(bigloco.open_store(store).ids("pages")) == ["a", "b"]
+
+
+def test_no_user_in_common_shows_both_sides(store):
+    with pytest.raises(InputError, match=r"\['a', 'b'\].*\['A'\]"):
+        bigloco.ingest(store, LIKES, {"user": ["A"], "item": ["i"]})
+    assert not list(store.parent.iterdir())
+
+
+@pytest.mark.parametrize("text", ["", "\n\n", "user,page\n", "# nothing\n"])
+def test_empty_files_are_named(store, tmp_path, text):
+    (tmp_path / "likes.csv").write_text(text)
+    with pytest.raises(InputError, match="likes.csv holds no rows"):
+        bigloco.ingest(store, tmp_path / "likes.csv", ITEMS)
+
+
+def test_replaces_only_when_asked_and_only_what_is_ours(store, tmp_path):
+    bigloco.ingest(store, LIKES, ITEMS)
+    with pytest.raises(StorageError, match="--overwrite"):
+        bigloco.ingest(store, LIKES, ITEMS)
+    (store / "notes.txt").write_text("mine")
+    bigloco.ingest(store, LIKES, ITEMS, overwrite=True)
+    assert (store / "notes.txt").exists() and len(list(store.glob("g-*"))) == 1
+    (tmp_path / "other").mkdir()
+    (tmp_path / "other" / "zarr.json").write_text('{"zarr_format": 3}')
+    model = bigloco.fit(store)["model"]
+    before = contents(tmp_path)
+    for foreign in (tmp_path, store / "notes.txt", tmp_path / "other", model):
+        with pytest.raises(StorageError):
+            bigloco.ingest(foreign, LIKES, ITEMS, overwrite=True)
+    assert contents(tmp_path) == before

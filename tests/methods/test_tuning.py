@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+
+import bigloco
+from tests.support import assert_close, scores
+
+
+def test_plain_fit_refits_its_choice_on_all_users(tall, tmp_path):
+    tuned = bigloco.fit(tall.store, tmp_path / "a")
+    assert tuned["validation"]["map"] > 1.3 * tuned["validation"]["popularity_map"]
+    assert tuned["users"] == 400
+    again = bigloco.fit(tall.store, tmp_path / "b", **tuned["settings"])
+    assert again["validation"] is None
+    assert_close(*(scores(one["model"], tall.new_likes) for one in (tuned, again)))
+
+
+def test_lists_are_searched_whole_with_one_svd(tall, model, caplog):
+    caplog.set_level("INFO", "bigloco")
+    fitted = bigloco.fit(tall.store, model, rank="2,4,8", penalty=[0.1, 10])
+    trials = fitted["validation"]["trials"]
+    best = max(trials, key=lambda trial: trial["map"])
+    assert len(trials) == 6 and (fitted["rank"], fitted["penalty"]) == (
+        best["rank"],
+        best["penalty"],
+    )
+    assert caplog.messages.count("SVD pass 1") == 2  # One to tune, and one to refit.
+
+
+def test_a_given_setting_is_kept(tall, model):
+    assert bigloco.fit(tall.store, model, rank=7)["rank"] == 7
+    fitted = bigloco.fit(tall.store, model, penalty=0.25, intercept=False)
+    assert [fitted[name] for name in ("penalty", "intercept", "taper")] == [0.25, 0, 0]
+
+
+@pytest.mark.parametrize("method", ["loco", "loco-kernel", "cbf-knn", "bpr-linmap"])
+def test_quick_trials_rank_as_the_model_would(shop, method):
+    from bigloco.methods.method import Method, method_named
+    from bigloco.methods.training import Training
+    from bigloco.methods.tuning import Request, hold_out
+    from bigloco.options import FitOptions
+    from bigloco.runtime.executor import open_runtime
+
+    with open_runtime() as runtime:
+        data = Training(bigloco.open_store(shop.store), runtime, FitOptions())
+        kind = method_named(method, data)
+        training, sample = hold_out(kind, data)
+        fitted, settings = (
+            kind(training, 20),
+            Request.of(kind, data).start | {"rank": 10, "damping": 0.1},
+        )
+        assert (
+            np.mean(fitted.lists(sample, settings) == Method.lists(fitted, sample, settings)) > 0.99
+        )
+
+
+def test_friend_weight_is_tuned(store, model):
+    """Couples buy alike, which no low rank can see."""
+    couples = np.eye(400)[np.arange(400) ^ 1]
+    bigloco.ingest(store, friends=couples, items=np.eye(200)[np.arange(400) // 2])
+    fitted = bigloco.fit(store, model, rank=5, penalty=1, friend_votes=True)
+    assert fitted["friend_weight"] > 0 and fitted["validation"]["map"] > 0.6

@@ -1,0 +1,304 @@
+import bz2
+import csv
+import gzip
+import json
+import lzma
+import zipfile
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import scipy.io
+import scipy.sparse
+from hypothesis import given
+from hypothesis import strategies as st
+
+import bigloco
+from bigloco.errors import InputError
+from bigloco.kernels.text import Text
+from bigloco.tables import schema
+from bigloco.tables.reader import open_reader
+from tests.support import contents
+
+ROWS = [
+    ("007", "Zoë"),
+    ("7", "NA"),
+    ("1e3", "null"),
+    ("7", "12345678901234567890123"),
+    ("u5", "p5"),
+]
+CLEAN = "user,page\n" + "".join(f"{user},{page}\n" for user, page in ROWS)
+BODY = CLEAN.partition("\n")[2]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def rows(content=None, kind=schema.PAGES, name="likes.csv", **settings):
+        if content is not None:
+            (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        with open_reader() as reader:
+            batches = list(reader.read(bigloco.Source(tmp_path / name, **settings), kind))
+        columns = [
+            [c.to_list() if isinstance(c, Text) else c.tolist() for c in batch.values()]
+            for batch in batches
+        ]
+        return [row for batch in columns for row in zip(*batch, strict=True)]
+
+    return rows
+
+
+FORMS = {
+    "clean": CLEAN,
+    "no header": BODY,
+    "no last line break": CLEAN[:-1],
+    "semicolon": CLEAN.replace(",", ";"),
+    "tab": CLEAN.replace(",", "\t"),
+    "bar": BODY.replace(",", "|"),
+    "colons": BODY.replace(",", "::"),
+    "runs of spaces": "  " + CLEAN.replace(",", "   ").replace("\n", " \n "),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "byte-order mark": "\ufeff" + BODY,
+    "excel hint": "sep=;\n" + CLEAN.replace(",", ";"),
+    "title": "Likes of each user, exported 2024\n\n" + CLEAN,
+    "padded title": "Page likes,\n,\n" + CLEAN,
+    "title without header": "Page likes\n" + BODY,
+    "comments": "# made by a tool, version 2\n#\n" + CLEAN,
+    "comments without header": "# FromNodeId ToNodeId\n" + BODY,
+    "empty rows": CLEAN.replace("\n", "\n\n,\n"),
+    "quotes": "".join(f'"{u}","{p}"\n' for u, p in [("user", "page"), *ROWS]),
+    "spaces around cells": "".join(f' {u} , "{p}" \n' for u, p in [("user", "page"), *ROWS]),
+    "trailing delimiter": CLEAN.replace("\n", ",\n"),
+    "other names and order": "Page ID, User ID\n" + "".join(f"{p},{u}\n" for u, p in ROWS),
+    "commented header": "# page,user\n" + "".join(f"{p},{u}\n" for u, p in ROWS),
+    "index and extras": ",userID,artistID,tagID\n" + "".join(f"0,{u},9,{p}\n" for u, p in ROWS),
+    "half-known names": "customer_id,thing\n" + BODY,
+    "joined files": CLEAN.replace("1e3", "user,page\n1e3"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_ordinary_forms_read_as_the_clean_file(read, form):
+    assert read(FORMS[form]) == ROWS
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 7])
+def test_rows_may_straddle_reads(read, monkeypatch, size):
+    monkeypatch.setattr("bigloco.tables.streams._CHUNK_BYTES", size + 20)
+    text = 'user::page\r\na::"x""\r\ny"\r\n' * 1 + "é::ü\r\n" * 20 + 'b::"z" \r\n'
+    assert read(text) == [("a", 'x"\r\ny'), *[("é", "ü")] * 20, ("b", "z")]
+    with pytest.raises(InputError, match="line 25"):
+        read(text + "c\r\n")
+
+
+def test_compression_and_encodings(read, tmp_path):
+    raw = CLEAN.encode()
+    packed = {
+        "gz": gzip.compress(raw),
+        "bz2": bz2.compress(raw),
+        "xz": lzma.compress(raw),
+        "zst": pa.compress(raw, "zstd", asbytes=True),
+    }
+    for ending, content in packed.items():
+        assert read(content, name=f"likes.csv.{ending}") == ROWS
+        with pytest.raises(InputError, match="cut short"):
+            read(content[:-9], name=f"likes.csv.{ending}")
+    with zipfile.ZipFile(tmp_path / "likes.zip", "w") as archive:
+        archive.writestr("likes.csv", CLEAN)
+    assert read(name="likes.zip") == ROWS
+    for encoding, line in (("cp1252", 2), ("utf-16", 1)):
+        assert read(CLEAN.encode(encoding), encoding=encoding) == ROWS
+        with pytest.raises(InputError, match=f"likes.csv, line {line}.*--encoding"):
+            read(CLEAN.encode(encoding))
+
+
+REFUSALS = {
+    "user,page\na,p\nb\n": "line 3: expected 2 columns but found 1",
+    "user,page\na,p\nb,q,r\n": "line 3: expected 2 columns but found 3",
+    "user,page\na,p\n,q\n": "line 3: the user id is empty",
+    'user,page\na,"p\nb,q\n': "line 2: a quote is never closed",
+    "user,page\na," + "p" * 10_001: "over the limit",
+    "a;b,c\nd;e,f\n": "--delimiter",
+    "alice,book\nbob,film\n": "--header or --no-header",
+    "user,tag,group\na,b,c\n": "--pages-columns page=tag",
+    "user,pages\na,p|q\n": "--list-separator",
+    "a\nb\n": "has 1 column",
+}
+
+
+@pytest.mark.parametrize("text", REFUSALS, ids=REFUSALS.values())
+def test_bad_or_ambiguous_files_say_why(read, text):
+    with pytest.raises(InputError, match=REFUSALS[text]):
+        read(text)
+
+
+def test_options_settle_what_is_ambiguous(read):
+    assert read("a;b,c\n", delimiter=";") == [("a", "b,c")]
+    assert read("alice,book\nbob,film\n", header=False) == [("alice", "book"), ("bob", "film")]
+    assert read("user,tag,group\na,b,c\n", columns="page=group") == [("a", "c")]
+    assert read("1,2,3\n", columns={"user": 3, "page": 1}) == [("3", "1")]
+    assert read("user,pages\na,p|q\nb,\nc,\"['r'| 's']\"\n", list_separator="|") == [
+        ("a", "p"),
+        ("a", "q"),
+        ("c", "r"),
+        ("c", "s"),
+    ]
+    assert read('user,page\na,"p\n', quotes=False) == [("a", '"p')]
+
+
+def test_data_that_resembles_a_header_or_comment_is_kept(read):
+    assert read("user1,page1\nuser2,page2\n") == [("user1", "page1"), ("user2", "page2")]
+    assert read("#a,p\nb,#q\n") == [("#a", "p"), ("b", "#q")]
+    assert read('user\tpage\na\t"Weird" Name\nb\t12"\n') == [("a", '"Weird" Name'), ("b", '12"')]
+    assert read("who,what\n1,2\n3,4\n") == [("1", "2"), ("3", "4")]
+    one_column = schema.Schema("--allow", ("item",))
+    assert read(
+        "item\nA Year of Jazz\nSalt, Fat\n".replace("Salt, Fat", '"Salt, Fat"'), one_column
+    ) == [("A Year of Jazz",), ("Salt, Fat",)]
+    assert read("12\n13\n", one_column) == [("12",), ("13",)]
+
+
+def test_ratings_and_times(read):
+    noon = 1_700_000_000_000
+    times = [
+        "1700000000",
+        "1700000000000",
+        "2023-11-14T22:13:20Z",
+        "2023-11-14 22:13:20",
+        "2023-11-15T00:13:20.000+02:00",
+    ]
+    text = "user;item;rating;date\n" + "".join(f"a;i;3,5;{time}\n" for time in times)
+    assert read(text, schema.RATINGS) == [("a", "i", 3.5, noon)] * 5
+    assert read("1::2::4::1700000000\n", schema.RATINGS) == [("1", "2", 4, noon)]
+    assert read("1;2;3,5\n4;5;2,5\n", schema.RATINGS) == [("1", "2", 3.5), ("4", "5", 2.5)]
+    for bad, why in {
+        "nan": "not a number",
+        "inf": "not a number",
+        "": "not a number",
+        "four": "not a number",
+        "1,234": "--decimal",
+    }.items():
+        with pytest.raises(InputError, match=f"line 3.*{why}"):
+            read(f"user;item;rating\na;i;1\na;j;{bad}\n", schema.RATINGS)
+    assert read("user;item;rating\na;i;1.234,5\n", schema.RATINGS, decimal=",") == [
+        ("a", "i", 1234.5)
+    ]
+    for bad in ("01/02/2024", "2023-02-30"):
+        with pytest.raises(InputError, match="line 2.*ISO"):
+            read(f"user,item,rating,time\na,i,1,{bad}\n", schema.RATINGS)
+    assert read("user,item,time\na,i,soon\n", schema.ITEMS)[0][:2] == ("a", "i")
+
+
+def test_bad_rows_are_counted_and_saved(store, tmp_path):
+    (tmp_path / "likes.csv").write_text("user,page,n\na,p,1\nb\n,q,1\nc,r,x\nd,s,2\n")
+    source = bigloco.Source(tmp_path / "likes.csv", columns="value=n")
+    result = bigloco.ingest(store, source, skip_bad_rows=tmp_path / "bad.jsonl")
+    saved = [json.loads(line) for line in (tmp_path / "bad.jsonl").read_text().splitlines()]
+    assert (result["likes"], result["users"], result["inputs"][0]["bad_rows"]) == (2, 2, 3)
+    assert [(row["line"], row["content"]) for row in saved] == [(3, "b"), (4, ",q,1"), (5, "c,r,x")]
+
+
+def test_json(read):
+    lines = '{"page": 12345678901234567890123, "user": 7.0}\n\n{"user": "b", "page": ["p", 1]}\n'
+    assert read(lines, name="a.jsonl") == [("7", "12345678901234567890123"), ("b", "p"), ("b", "1")]
+    assert read('{"a": [1, 2],\n "b": []}', name="a.json") == [("a", "1"), ("a", "2")]
+    assert read('[{"user": "a", "page": "p"}]', name="a.json") == [("a", "p")]
+    for bad in (
+        '{"user": "c", "pa',
+        '{"user": "c"}',
+        '{"user": 1.5, "page": "p"}',
+        '{"user": "\\ud800", "page": "p"}',
+    ):
+        with pytest.raises(InputError, match="line 4"):
+            read(lines + bad, name="a.jsonl")
+
+
+def test_parquet(read, tmp_path):
+    def parquet(**columns):
+        pq.write_table(pa.table(columns), tmp_path / "a[1].parquet")
+        return read(name="a[1].parquet")
+
+    assert parquet(user=[7.0], page=[7]) == [("7", "7")]
+    assert parquet(user=["a", "b"], pages=[["p", "q"], []]) == [("a", "p"), ("a", "q")]
+    for users, why in (
+        ([2.0**60], "floating"),
+        ([1.5], "floating"),
+        (pa.array([2**24 + 1], "int32").cast("float32", safe=False), "floating"),
+        ([np.nan], "row 1.*empty"),
+        ([{"a": 1}], "struct"),
+    ):
+        with pytest.raises(InputError, match=why):
+            parquet(user=users, page=["p"])
+    with pytest.raises(InputError, match="cut short"):
+        read((tmp_path / "a[1].parquet").read_bytes()[:-20], name="cut.parquet")
+
+    pq.write_to_dataset(
+        pa.table({"user": ["007", "a/b"], "page": ["p", "q"]}), tmp_path / "parts", ["user"]
+    )
+    (tmp_path / "parts" / "_SUCCESS").touch()
+    assert read(name="parts") == read(name="parts/*/*.parquet") == [("007", "p"), ("a/b", "q")]
+
+
+def test_matrices(read, tmp_path):
+    matrix = scipy.sparse.csr_array([[0, 1], [1, 0]])
+    scipy.sparse.save_npz(tmp_path / "a.npz", matrix)
+    scipy.io.mmwrite(tmp_path / "a.mtx", matrix)
+    scipy.io.savemat(tmp_path / "a.mat", {"x": matrix, "y": 2.5 * matrix})
+    for name in ("a.npz", "a.mtx", "a.mat:x"):
+        assert sorted(read(name=name)) == [("0", "1"), ("1", "0")]
+    assert sorted(read(name="a.mat:y")) == [("0", "1", 2.5), ("1", "0", 2.5)]
+    with pytest.raises(InputError, match="x, y"):
+        read(name="a.mat")
+    with pytest.raises(InputError, match="damaged"):
+        read(b"not a matrix", name="b.npz")
+
+
+def test_endless_line_is_refused_and_the_store_stands(store, tmp_path):
+    bigloco.ingest(store, {"user": ["a"], "page": ["p"]})
+    before = contents(store)
+    with (tmp_path / "line.csv").open("wb") as file:
+        file.write(b"user,page" * 3_000_000)
+        file.truncate(10**9)
+    with pytest.raises(InputError, match="line 1, is longer than the limit"):
+        bigloco.ingest(store, tmp_path / "line.csv", overwrite=True, memory="500MB")
+    assert contents(store) == before
+
+
+def save(path, rows):
+    if path.suffix == ".parquet":
+        return pq.write_table(pa.Table.from_pylist(rows), path)
+    with path.open("w", newline="", encoding="utf-8") as file:
+        if path.suffix == ".jsonl":
+            return file.writelines(json.dumps(row) + "\n" for row in rows)
+        writer = csv.DictWriter(
+            file, rows[0], delimiter="," if path.suffix == ".csv" else "\t", quoting=csv.QUOTE_ALL
+        )
+        writer.writeheader()
+        return writer.writerows(rows)
+
+
+def load(path):
+    if path.suffix == ".parquet":
+        return pq.read_table(path).to_pylist()
+    with path.open(newline="", encoding="utf-8") as file:
+        if path.suffix == ".jsonl":
+            return list(map(json.loads, file))
+        return list(csv.DictReader(file, delimiter="," if path.suffix == ".csv" else "\t"))
+
+
+awkward = st.text(
+    st.sampled_from(' \t\r\n",;|:#=07é\\') | st.characters(codec="utf-8"), min_size=1, max_size=8
+)
+
+
+@pytest.mark.parametrize("ending", ["csv", "tsv", "jsonl", "parquet"])
+@given(ids=st.lists(awkward, min_size=1, max_size=6, unique=True))
+def test_any_id_survives_the_whole_path(tmp_path_factory, ending, ids):
+    folder = tmp_path_factory.mktemp("ids")
+    table, out = folder / f"in.{ending}", folder / f"out.{ending}"
+    save(table, [{"user": one, "page": one, "item": one} for one in ids])
+    bigloco.ingest(folder / "data.zarr", table, table)
+    model = bigloco.fit(folder / "data.zarr", rank=10, penalty=1)["model"]
+    bigloco.recommend(model, table, top=1, out=out, raw_ids=True)
+    assert [(row["user"], row["item"]) for row in load(out)] == [(one, one) for one in ids]
