@@ -5,6 +5,7 @@ The clock starts once the peer's input is in memory, unless reading is the job.
 
 import json
 import os
+import resource
 import sys
 import time
 from collections.abc import Callable
@@ -63,6 +64,10 @@ def sklearn(store: str, rank: str) -> None:
 @peer
 def dask(store: str, rank: str) -> None:
     import dask.array as da
+    import psutil
+
+    # Fail with an error, rather than drive the machine out of memory.
+    resource.setrlimit(resource.RLIMIT_DATA, (int(0.85 * psutil.virtual_memory().available),) * 2)
 
     likes = matrix(store, "likes")
     blocks = da.from_array(likes, chunks=(-(-likes.shape[0] // 8), -1), asarray=False)

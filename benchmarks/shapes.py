@@ -58,6 +58,7 @@ SHAPES = {
     "hoarder": replace(_PLAIN, likes=Side(1_000_000, 12_000_000, 0.8), quirk="hoarder"),
     "hub": replace(_PLAIN, quirk="hub"),
     "valued": replace(_PLAIN, quirk="valued"),
+    "few-items": replace(_PLAIN, purchases=Side(64, 1_000_000, 0.8)),
     "catalogue": replace(_PLAIN, purchases=Side(1_100_000, 8_000_000, 0.6)),
 }
 
@@ -114,7 +115,7 @@ def ratings(count: int, seed: int = 0) -> pa.Table:
     rng = np.random.default_rng(seed)
     users, items = max(count // 140, 50), max(count // 1000, 200)
     topics = rng.integers(0, TOPICS, (users, 2))
-    drawn = _draw(rng, Side(items, 0, 0.7), 1.25 * count / users, topics)
+    drawn = _draw(rng, Side(items, 0, 0.7), 1.6 * count / users, topics)
     rng.shuffle(drawn)
     user, item = drawn[:count] >> 32, drawn[:count] & 0xFFFFFFFF
     value = rng.normal(3.4, 0.7, len(user))

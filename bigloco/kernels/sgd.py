@@ -7,7 +7,7 @@ import numpy as np
 from bigloco.kernels.block import Block
 from bigloco.kernels.jit import inlined, kernel
 from bigloco.kernels.products import mix
-from bigloco.kernels.scoring import dot, holds
+from bigloco.kernels.ranking import dot, holds
 from bigloco.kernels.vectors import prefetch
 
 _AHEAD = 4

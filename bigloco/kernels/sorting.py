@@ -5,7 +5,7 @@ import numpy as np
 from bigloco.kernels.jit import kernel
 from bigloco.kernels.vectors import prefetch
 
-_AHEAD = 24
+_AHEAD = 64
 
 
 @kernel

@@ -13,7 +13,7 @@ from bigloco.kernels.vectors import prefetch
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_AHEAD = 16
+_AHEAD = 32
 _HALF = np.uint64(32)
 _LOW = np.uint64(0xFFFFFFFF)
 
@@ -130,9 +130,9 @@ def look_up(
     last = len(hashes) - 1
     for i in range(len(hashes)):
         # A look-up touches a slot, an offset and the text: fetch each a few strings ahead.
-        prefetch(slots, _home(slots, hashes[min(i + _AHEAD + 8, last)]))
+        prefetch(slots, _home(slots, hashes[min(i + 2 * _AHEAD, last)]))
         prefetch(known.offsets, slots[_home(slots, hashes[min(i + _AHEAD, last)])] & _LOW)
-        soon = np.int64(slots[_home(slots, hashes[min(i + 8, last)])] & _LOW)
+        soon = np.int64(slots[_home(slots, hashes[min(i + _AHEAD // 2, last)])] & _LOW)
         prefetch(known.data, known.offsets[max(soon - 1, 0)])
 
         tag, at, number = hashes[i] >> _HALF, _home(slots, hashes[i]), -1

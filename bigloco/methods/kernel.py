@@ -39,7 +39,8 @@ class KernelLoco(Projected):
         return {
             "kernel_penalty": Axis(PENALTIES, 3.0, plain=3.0),
             **axes,
-            "gamma": Axis((1.0, 2.5), 2.5, plain=2.5),
+            "taper": replace(axes["taper"], values=(1.0,), start=1.0),
+            "gamma": Axis((2.5,), 2.5, plain=2.5),
             "rank": Axis((), axes["rank"].start),
         }
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bigloco.kernels.block import Block, offsets_of
-from bigloco.kernels.scoring import empty_heaps, nearest_rows
+from bigloco.kernels.ranking import empty_heaps, nearest_rows, unpack
 from bigloco.linalg.panel import Rows
 from bigloco.linalg.plan import Needs
 from bigloco.linalg.svd import safe_inverse
@@ -37,8 +37,9 @@ def _neighbours(
     for first, block in matrix.blocks(start, stop):
         heaps = empty_heaps(block.rows, size)
         nearest_rows(block, first, whole, norms, sums, touched, heaps)
-        real = heaps.keys >= 0
-        found.append(Block(offsets_of(real.sum(axis=1)), heaps.keys[real], heaps.scores[real]))
+        keys, cosines = unpack(heaps)
+        real = keys >= 0
+        found.append(Block(offsets_of(real.sum(axis=1)), keys[real], cosines[real]))
     return Block.stack(found)
 
 

@@ -8,7 +8,7 @@ that leaves the batch.
 import numpy as np
 
 from bigloco.kernels.block import ONES, Block
-from bigloco.kernels.scoring import Heaps, Shelf, collect, empty_heaps, sort_heaps
+from bigloco.kernels.ranking import Shelf, collect, empty_heaps, unpack
 
 _USERS = 512
 _TILE_SCORES = 1 << 18
@@ -61,7 +61,7 @@ class Catalogue:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each user's best items and their scores. A list that falls short is padded with -1."""
         heaps = empty_heaps(len(embeddings), min(top, len(self)))
-        if heaps.keys.size:
+        if heaps.size:
             lengths = _lengths(embeddings)
             slack = np.float32(_SLACK) * (lengths * self._longest[0] + np.float32(self._bias_size))
             for start in range(0, len(embeddings), _USERS):
@@ -71,7 +71,7 @@ class Catalogue:
 
     def _scan(
         self, users: np.ndarray, embeddings: np.ndarray, lengths: np.ndarray, slack: np.ndarray,
-        excluded: Block, heaps: Heaps,
+        excluded: Block, heaps: np.ndarray,
     ) -> None:  # fmt: skip
         first, batch = 0, embeddings[users]
         while len(users):
@@ -81,7 +81,7 @@ class Catalogue:
             if (first := last) >= len(self):
                 return
             reach = lengths[users] * self._longest[first] + self._highest[first] + slack[users]
-            if not (hopeful := reach >= heaps.scores[users, 0]).all():
+            if not (hopeful := reach >= unpack(heaps[users, 0])[1]).all():
                 users, batch = users[hopeful], batch[hopeful]
 
     def select(
@@ -89,7 +89,7 @@ class Catalogue:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The same, from every item's score before its bias."""
         heaps = empty_heaps(len(scores), min(top, len(self)))
-        if heaps.keys.size:
+        if heaps.size:
             tile = (
                 scores if len(self) == scores.shape[1] else scores.take(self._shelf.items, axis=1)
             )
@@ -99,6 +99,6 @@ class Catalogue:
             )
         return self._finish(heaps)
 
-    def _finish(self, heaps: Heaps) -> tuple[np.ndarray, np.ndarray]:
-        sort_heaps(heaps)
-        return self._order[heaps.keys], heaps.scores
+    def _finish(self, heaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        keys, scores = unpack(np.sort(heaps)[:, ::-1])
+        return self._order[keys], scores

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bigloco.kernels import scoring
+from bigloco.kernels import ranking
 from bigloco.kernels.block import Block, offsets_of
 from bigloco.scoring.catalogue import Catalogue
 
@@ -59,7 +59,7 @@ def test_hopeless_items_are_never_scored(monkeypatch):
     factors = (rng.normal(size=(20_000, 16)) / np.arange(1, 20_001)[:, None]).astype(np.float32)
     monkeypatch.setattr(
         "bigloco.scoring.catalogue.collect",
-        lambda tile, *rest: (scanned.append(tile.size), scoring.collect(tile, *rest)),
+        lambda tile, *rest: (scanned.append(tile.size), ranking.collect(tile, *rest)),
     )
     catalogue = Catalogue(np.arange(20_000), np.ones(20_000, bool), rng.permutation(factors), None)
     catalogue.search(rng.normal(size=(50, 16)).astype(np.float32), 10, Block.empty(50))

@@ -1,0 +1,151 @@
+"""Exact top-N lists.
+
+A list is a heap of int64 entries with the worst first. An entry holds a score above a key, packed
+so that one comparison prefers the higher score and then the lower key.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bigloco.kernels.block import Block
+from bigloco.kernels.jit import inlined, kernel
+from bigloco.kernels.products import value_at
+
+_STRIDE = 64
+_LOW_31, _LOW_32 = 0x7FFFFFFF, 0xFFFFFFFF
+#: A score of minus infinity, and the key -1.
+_EMPTY = (-0x800000 ^ _LOW_31) << 32
+
+
+class Shelf(NamedTuple):
+    """Items in the order in which they are scanned."""
+
+    factors: np.ndarray
+    bias: np.ndarray
+    items: np.ndarray
+    keys: np.ndarray
+
+
+def empty_heaps(rows: int, size: int) -> np.ndarray:
+    return np.full((rows, size), _EMPTY)
+
+
+def unpack(entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Keys and scores."""
+    bits = (entries >> 32).astype(np.int32)
+    return ~entries.astype(np.int32), (bits ^ (bits >> 31 & _LOW_31)).view(np.float32)
+
+
+@inlined
+def _pack(score: Any, key: int) -> int:
+    # Adding zero makes -0 and 0 a tie; flipping a negative's other bits puts negatives in order.
+    bits = np.int64(np.float32(score + np.float32(0)).view(np.int32))
+    return (bits ^ (bits >> 31 & _LOW_31)) << 32 | (~np.int64(key) & _LOW_32)
+
+
+@inlined
+def _worst_score(heap: np.ndarray) -> Any:
+    bits = heap[0] >> 32
+    return np.int32(bits ^ (bits >> 31 & _LOW_31)).view(np.float32)
+
+
+@inlined
+def _replace_worst(heap: np.ndarray, entry: int) -> None:
+    at, child, last = np.uint64(0), np.uint64(1), np.uint64(len(heap) - 1)
+    while child <= last:
+        other = min(child + np.uint64(1), last)
+        child = other if heap[other] < heap[child] else child
+        if entry < heap[child]:
+            break
+        heap[at] = heap[child]
+        at, child = child, child + child + np.uint64(1)
+    heap[at] = entry
+
+
+@inlined
+def holds(block: Block, row: int, column: int) -> bool:
+    """Whether a row, whose columns are in order, has this one."""
+    low, high = block.indptr[row], block.indptr[row + 1]
+    while low < high:
+        middle = (low + high) // 2
+        if block.indices[middle] < column:
+            low = middle + 1
+        else:
+            high = middle
+    return low < block.indptr[row + 1] and block.indices[low] == column
+
+
+@inlined
+def dot(left: np.ndarray, right: np.ndarray, size: int) -> float:
+    total = np.float32(0)
+    for column in range(np.uint64(size)):
+        total += left[column] * right[column]
+    return total
+
+
+@kernel
+def collect(
+    tile: np.ndarray,
+    users: np.ndarray,
+    first: int,
+    embeddings: np.ndarray,
+    slack: np.ndarray,
+    shelf: Shelf,
+    excluded: Block,
+    heaps: np.ndarray,
+) -> None:
+    """Offer a tile of scores, for these users and the items from `first` on, to their heaps.
+
+    BLAS rounds differently as a tile's shape changes. So where there are factors, the tile only
+    nominates items, within `slack`, and each is scored again in one fixed way.
+    """
+    rank, bias = shelf.factors.shape[1], shelf.bias[first:]
+    for row in range(len(users)):
+        user, rough = users[row], tile[row]
+        heap = heaps[user]
+        floor = _worst_score(heap) - slack[user]
+        for start in range(0, len(rough), _STRIDE):
+            begin, end = np.uint64(start), np.uint64(min(start + _STRIDE, len(rough)))
+            nominees = np.int32(0)
+            for at in range(begin, end):
+                nominees = np.int32(nominees | np.int32(rough[at] + bias[at] >= floor))
+            for at in range(begin, end if nominees else begin):
+                score, place = rough[at] + bias[at], np.uint64(first) + at
+                if score < floor:
+                    continue
+                if rank:
+                    score = dot(embeddings[user], shelf.factors[place], rank) + bias[at]
+                entry = _pack(score, shelf.keys[place])
+                if entry > heap[0] and not holds(excluded, user, shelf.items[place]):
+                    _replace_worst(heap, entry)
+                    floor = _worst_score(heap) - slack[user]
+
+
+@kernel
+def nearest_rows(
+    block: Block, first: int, transposed: Block, inverse_norms: np.ndarray,
+    sums: np.ndarray, touched: np.ndarray, heaps: np.ndarray,
+) -> None:  # fmt: skip
+    """For each row, the other rows with the highest positive cosine. `sums` is all NaN, and stays so."""
+    for row in range(len(block.indptr) - 1):
+        count = 0
+        for entry in range(block.indptr[row], block.indptr[row + 1]):
+            column, value = block.indices[entry], value_at(block.values, entry)
+            for link in range(
+                np.uint64(transposed.indptr[column]), np.uint64(transposed.indptr[column + 1])
+            ):
+                other = np.uint32(transposed.indices[link])
+                fresh = sums[other] != sums[other]
+                touched[count] = other
+                count += fresh
+                sums[other] = (np.float32(0) if fresh else sums[other]) + value * value_at(
+                    transposed.values, link
+                )
+        heap = heaps[row]
+        for neighbour in touched[:count]:
+            cosine = sums[neighbour] * inverse_norms[neighbour] * inverse_norms[first + row]
+            sums[neighbour] = np.nan
+            entry = _pack(cosine, neighbour)
+            if entry > heap[0] and cosine > 0 and neighbour != first + row:
+                _replace_worst(heap, entry)
