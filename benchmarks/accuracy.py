@@ -1,4 +1,4 @@
-"""Accuracy on the public sets, beside the paper's recipe, LightFM and Surprise, on the same folds."""
+"""Accuracy on public sets beside the paper's recipe, LightFM and Surprise, on the same folds."""
 
 import tempfile
 from itertools import islice, product

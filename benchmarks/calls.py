@@ -33,7 +33,7 @@ def _on_two_threads(work) -> float:
 
 
 def kernel(store: str) -> dict:
-    """Bytes a second through the SVD's kernel, beside those of adding one large array to another."""
+    """Bytes a second through the SVD's kernel, and through the sum of two large arrays."""
     from bigloco.kernels.block import ONES
     from bigloco.kernels.products import gather_scatter
     from bigloco.kernels.vectors import aligned_zeros, lanes_of

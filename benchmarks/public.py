@@ -1,4 +1,4 @@
-"""The public data sets, and where each lies under a data folder. docs/figures.md has the credits."""
+"""Where each public set lies under a data folder. docs/figures.md has the credits."""
 
 from pathlib import Path
 

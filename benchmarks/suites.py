@@ -266,7 +266,8 @@ def kernel(bench: Bench) -> None:
         timed = bench.api(f"64 columns of a pass, {shape}", "kernel", store=bench.store(shape))
         bench.note(
             timed,
-            f"{timed['kernel'] / 1e9:.0f} GB/s; adding two arrays reaches {timed['memory'] / 1e9:.0f} GB/s",
+            f"{timed['kernel'] / 1e9:.0f} GB/s; adding two arrays reaches "
+            f"{timed['memory'] / 1e9:.0f} GB/s",
         )
     with tempfile.TemporaryDirectory() as cache:
         for job, command in (
@@ -307,5 +308,6 @@ def billion(bench: Bench) -> None:
         place = "memory" if fitted["plan"]["panels_in_memory"] else "scratch"
         bench.note(
             fitted,
-            f"{fitted['row']['seconds'] * each:.0f} ns a like; {fitted['passes']} passes; panels in {place}",
+            f"{fitted['row']['seconds'] * each:.0f} ns a like; {fitted['passes']} passes; "
+            f"panels in {place}",
         )

@@ -29,9 +29,9 @@ _READERS, _NEW_READERS = 1500, 3
 
 
 def _choices(
-    rng: np.random.Generator, forms: list[str], tastes: list[str], count: int
+    rng: np.random.Generator, forms: list[str], tastes: list[str], count: Any
 ) -> list[str]:
-    """Mostly things of the reader's own tastes, with the first subjects and forms the most popular."""
+    """Mostly things to the reader's taste; the first subjects and forms are the most popular."""
     names, weights = [], []
     for (taste, subjects), (place, form) in product(_TASTES.items(), enumerate(forms)):
         names += [form.format(subject) for subject in subjects]

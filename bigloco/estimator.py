@@ -70,7 +70,7 @@ class LoCo:
                 "Pass a store alone, or matrices of likes and purchases with the same rows."
             )
         with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
-            store = Path(folder, "data.zarr") if from_matrices else _as_store(X).snapshot.root
+            store = Path(folder, "data.zarr") if from_matrices else _as_store(X)
             if from_matrices:
                 ingest(store, X, y, memory=self.memory, threads=self.threads)
             self.facts_ = fit(store, Path(folder, "model.zarr"), **self.get_params())

@@ -1,5 +1,6 @@
 """`fit`: tune, fit on all warm users, and publish the model."""
 
+import os
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -72,7 +73,7 @@ def fit(
 
 def default_model_path(store: PathLike) -> Location:
     """data.zarr gives data.model.zarr, beside the store as it was named even if that is a link."""
-    return locate(str(store).rstrip("/").removesuffix(".zarr") + ".model.zarr")
+    return locate(os.fspath(store).rstrip("/").removesuffix(".zarr") + ".model.zarr")
 
 
 def _preview(method: type[Method], data: Training) -> dict[str, Any]:
@@ -91,7 +92,7 @@ def _preview(method: type[Method], data: Training) -> dict[str, Any]:
 def train(
     method: type[Method], data: Training, settings: Settings | None = None, *, scored: bool = False
 ) -> Fitted:
-    """Tune unless `settings` are given, then fit. The model's large parts last as long as the runtime."""
+    """Tune unless `settings` are given, then fit. The model lasts as long as the runtime."""
     started, validation = time.perf_counter(), None
     if not data.warm.any():
         raise InputError("No user is left to train on.")

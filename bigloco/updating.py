@@ -64,7 +64,10 @@ def update(
                 if facts["drift"] <= MOST_DRIFT and facts["growth"] <= MOST_GROWTH:
                     return {"model": target.url, **facts, "action": "incremental"}
                 drift = {name: facts[name] for name in ("drift", "growth")}
-                reason = f"the likes have grown by {facts['growth']:.1%} and drifted by {facts['drift']:.1%}"
+                reason = (
+                    f"the likes have grown by {facts['growth']:.1%} and drifted by "
+                    f"{facts['drift']:.1%}"
+                )
             log.info(f"Refitting, because {reason}.")
             training = Training(data, runtime, FitOptions(**old.facts["options"]), resumable=True)
             fitted = train(
@@ -140,7 +143,7 @@ class _Sums:
 
 
 def _changes(matrices: list[Matrix], revision: int, start: int, stop: int) -> list[list[Block]]:
-    """The likes and purchases of the users who changed after `revision`: as they are, then as they were."""
+    """[likes, purchases] of users who changed after `revision`: as they are, and as they were."""
     read = [matrix.reader(start, stop) for matrix in matrices]
     fresh = [
         field("revision") > revision if "revision" in matrix.fields else np.zeros(indptr[-1], bool)
@@ -163,7 +166,7 @@ def _changes(matrices: list[Matrix], revision: int, start: int, stop: int) -> li
 def _update_sums(
     old: Snapshot, store: Store, runtime: Runtime, writing: Transaction
 ) -> dict[str, Any]:
-    """Work out the new sums and, unless the data has drifted too far, publish them. Returns the facts."""
+    """Publish the new sums, unless the data has drifted too far. Returns the new facts."""
     facts, settings, items = old.facts, old.facts["settings"], store.facts["items"]
     runtime = runtime.narrowed(
         scorer_bytes(old) + 8 * items * facts["rank"], 0, "Updating this model"

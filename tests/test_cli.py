@@ -18,15 +18,22 @@ def bookshop(tmp_path_factory):
 
 
 def test_help_loads_no_heavy_library():
-    code = "import sys, bigloco.cli.main; print(sorted({'numpy', 'dask', 'pyarrow', 'rich'} & set(sys.modules)))"
+    code = (
+        "import sys, bigloco.cli.main; print(sorted({'numpy', 'dask', 'pyarrow', 'rich'} & "
+        "set(sys.modules)))"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
 
 
 MODEL = "--model data.model.zarr"
 LINES = {
-    "ingest --store copy.zarr --overwrite --pages tags=likes.csv --items purchases.csv": "1,500 users have both",
+    (
+        "ingest --store copy.zarr --overwrite --pages tags=likes.csv --items purchases.csv"
+    ): "1,500 users have both",
     "fit --store data.zarr --dry-run --memory 1GB": "of 1GB",
-    "fit --store data.zarr --model als.zarr --method als --rank 3 --penalty 1": "als on 1,500 warm users",
+    (
+        "fit --store data.zarr --model als.zarr --method als --rank 3 --penalty 1"
+    ): "als on 1,500 warm users",
     f"recommend {MODEL} --pages new_likes.csv --top 2": "3 users by loco",
     f"recommend {MODEL} --store data.zarr --users all --out all.jsonl": "15,000 rows",
     f"explain {MODEL} --pages new_likes.csv --user new-reader-1": "contribution",

@@ -47,7 +47,8 @@ _command(
 )
 _command(
     "ingest",
-    "Read tables into a store.\n\nA table is delimited text, Parquet, JSON Lines or a matrix; a folder or glob of them; or - for standard input.",
+    "Read tables into a store.\n\nA table is delimited text, Parquet, JSON Lines or a "
+    "matrix; a folder or glob of them; or - for standard input.",
     shared.store,
     shared.likes,
     table("items", "Purchases, as (user, item) rows.", roles="user, item, value, time"),

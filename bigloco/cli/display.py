@@ -76,7 +76,10 @@ def _store(result: Result) -> Iterator[str]:
         _counted(result, "users", "pages", "likes", "items", "purchases", "ratings")
         or "It is empty."
     )
-    yield f"{result['users_with_both']:,} users have both likes and purchases; {result['cold_users']:,} are cold."
+    yield (
+        f"{result['users_with_both']:,} users have both likes and purchases; "
+        f"{result['cold_users']:,} are cold."
+    )
     if len(result["sources"]) > 1:
         yield "Sources of pages: " + ", ".join(map(_cell, result["sources"]))
 
@@ -101,7 +104,10 @@ def _model(result: Result) -> Iterator[str]:
     if "log_posterior" in result:
         yield f"Log-posterior {result['log_posterior']:.6g}, up to a constant."
     if (tried := result["validation"]) and "map" in tried:
-        yield f"Validation mAP@100 {tried['map']:.4f}, against {tried['popularity_map']:.4f} for popularity ({tried['users']:,} users)."
+        yield (
+            f"Validation mAP@100 {tried['map']:.4f}, against {tried['popularity_map']:.4f} for "
+            f"popularity ({tried['users']:,} users)."
+        )
     elif tried:
         yield f"Validation RMSE {tried['rmse']:.4f} ({tried['ratings']:,} ratings)."
 
@@ -110,7 +116,10 @@ def demo(result: Result) -> Iterator[str]:
     yield "A synthetic bookshop: every reader, page and book here is made up."
     yield f"ingest     {_counted(result, 'users', 'pages', 'likes', 'items', 'purchases')}"
     tried = result["validation"]
-    yield f"fit        rank {result['rank']}, penalty {result['penalty']:g}; mAP@100 {tried['map']:.3f}, against {tried['popularity_map']:.3f} for popularity"
+    yield (
+        f"fit        rank {result['rank']}, penalty {result['penalty']:g}; mAP@100 "
+        f"{tried['map']:.3f}, against {tried['popularity_map']:.3f} for popularity"
+    )
     yield "recommend  for readers who have bought nothing yet:"
     for user in result["new_users"]:
         yield ""
@@ -138,12 +147,18 @@ def fit(result: Result) -> Iterator[str]:
     yield (
         f"Plan for {result['method']}" + f" at rank {result['rank']}" * bool(result["rank"]) + tunes
     )
-    yield f"memory   {_size(plan['memory_bytes'])} of {_size(plan['budget_bytes'])}, on {plan['threads']} threads"
+    yield (
+        f"memory   {_size(plan['memory_bytes'])} of {_size(plan['budget_bytes'])}, on "
+        f"{plan['threads']} threads"
+    )
     yield f"scratch  {_size(plan['scratch_bytes']) if plan['scratch_bytes'] else 'none'}"
     yield f"passes   at most {plan['most_passes']}; the data is " + (
         "read once and kept" if plan["data_kept"] else "read again in each"
     )
-    yield f"panels   in {'memory' if plan['panels_in_memory'] else 'scratch'}, as slabs of {plan['slab_width']} columns"
+    yield (
+        f"panels   in {'memory' if plan['panels_in_memory'] else 'scratch'}, as slabs of "
+        f"{plan['slab_width']} columns"
+    )
     yield from filter(
         None,
         [
@@ -160,7 +175,10 @@ def _written(result: Result, sources: dict[str, int], unit: str) -> Iterator[str
         + "".join(f"; {count:,} {unit} by {name}" for name, count in sources.items() if count)
     )
     if result.get("guarded_ids"):
-        yield f"{result['guarded_ids']:,} ids got a leading ' so that a spreadsheet keeps them as text; --raw-ids turns that off."
+        yield (
+            f"{result['guarded_ids']:,} ids got a leading ' so that a spreadsheet keeps them as "
+            "text; --raw-ids turns that off."
+        )
 
 
 def recommend(result: Result) -> Iterator[str]:
@@ -169,7 +187,10 @@ def recommend(result: Result) -> Iterator[str]:
     if result["unknown_pages"]:
         yield f"{result['unknown_pages']:,} likes of unknown pages were dropped."
     if result.get("resumed_parts"):
-        yield f"{result['resumed_parts']:,} of {result['parts']:,} parts were done already, and are not counted above."
+        yield (
+            f"{result['resumed_parts']:,} of {result['parts']:,} parts were done already, and "
+            "are not counted above."
+        )
 
 
 def predict(result: Result) -> Iterator[str]:
@@ -179,7 +200,10 @@ def predict(result: Result) -> Iterator[str]:
 
 def explain(result: Result) -> Iterator[str]:
     name = f" ({_cell(result['item_name'])})" if result.get("item_name") else ""
-    yield f"User {_cell(result['user'])}, item {_cell(result['item'])}{name}: score {result['score']:.4g} from {result['source']}"
+    yield (
+        f"User {_cell(result['user'])}, item {_cell(result['item'])}{name}: score "
+        f"{result['score']:.4g} from {result['source']}"
+    )
     pages = sorted(result["pages"], key=lambda page: -abs(page["contribution"]))
     rows = [
         [page["contribution"], page["page"], page["source"], page.get("name", "")]
@@ -236,7 +260,10 @@ def evaluate(result: Result) -> Iterator[str]:
 
 def update(result: Result) -> Iterator[str]:
     if result["action"] == "incremental":
-        yield f"Updated for {result['changed_users']:,} changed users. Since the last full fit, likes have grown by {result['growth']:.2%} and drifted by {result['drift']:.2%}."
+        yield (
+            f"Updated for {result['changed_users']:,} changed users. Since the last full fit, "
+            f"likes have grown by {result['growth']:.2%} and drifted by {result['drift']:.2%}."
+        )
     else:
         yield (
             "The model is up to date."
@@ -246,11 +273,17 @@ def update(result: Result) -> Iterator[str]:
 
 
 def export(result: Result) -> Iterator[str]:
-    yield f"{_counted(result, 'items', 'pages', 'users')}, each with {result['dimensions']} dimensions, in {_cell(result['out'])}"
+    yield (
+        f"{_counted(result, 'items', 'pages', 'users')}, each with {result['dimensions']} "
+        f"dimensions, in {_cell(result['out'])}"
+    )
 
 
 def info(result: Result) -> Iterator[str]:
-    yield f"{result['kind'].title()} {_cell(result['path'])}, format version {result['format_version']}, {_size(result['bytes'])}"
+    yield (
+        f"{result['kind'].title()} {_cell(result['path'])}, format version "
+        f"{result['format_version']}, {_size(result['bytes'])}"
+    )
     if result["kind"] == "store":
         yield from _store(result)
     else:

@@ -169,7 +169,8 @@ def make_sources(command: click.Command, arguments: dict[str, Any]) -> None:
         )
         if len(columns) not in (0, len(paths)):
             raise click.UsageError(
-                f"Give {flag}-columns once for each {flag}, in the same order; '' leaves one as it is."
+                f"Give {flag}-columns once for each {flag}, in the same order; '' leaves one "
+                "as it is."
             )
         sources = []
         for path, chosen in zip(paths, columns or [None] * len(paths), strict=True):

@@ -71,7 +71,8 @@ def evaluate(
                 for one in methods:
                     runs[one.name].append(_run(one, fold))
                     progress.log.info(
-                        f"Fold {len(described)}, {one.name}: mAP@100 {runs[one.name][-1][0].metrics[MAP].value:.4f}"
+                        f"Fold {len(described)}, {one.name}: mAP@100 "
+                        f"{runs[one.name][-1][0].metrics[MAP].value:.4f}"
                     )
                     budget.release_freed_memory()
                     advance(1)
@@ -79,7 +80,12 @@ def evaluate(
                     curve = _rank_curve(
                         fold, {name: done[0][1]["settings"] for name, done in runs.items()}
                     )
-    result = {"store": snapshot.root.url, "split": split, "folds": described, "methods": {}}
+    result: dict[str, Any] = {
+        "store": snapshot.root.url,
+        "split": split,
+        "folds": described,
+        "methods": {},
+    }
     for name, done in runs.items():
         times = {
             key: float(np.mean([run[key] for _, run in done]))
@@ -88,11 +94,11 @@ def evaluate(
         settings = [run["settings"] for _, run in done]
         result["methods"][name] = (
             summarise([results for results, _ in done]) | times | {"settings": settings}
-        )  # type: ignore[index]
+        )
     if target:
         from bigloco.evaluation.report import render
 
-        result |= {"rank_curve": curve, "report": target.url}  # type: ignore[dict-item]
+        result |= {"rank_curve": curve, "report": target.url}
         with target.publish() as file:
             file.write(render(result, snapshot.facts).encode())
     return result

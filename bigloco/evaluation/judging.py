@@ -50,7 +50,7 @@ class Mean:
         return self.total / self.count
 
     def interval(self) -> dict[str, float | None]:
-        """The mean, and the half-width of Student's 95% interval if there are two values or more."""
+        """The mean and, given two values or more, the half-width of Student's 95% interval."""
         if self.count < 2:
             return {"mean": self.value, "ci95": None}
         variance = max(self.squares - self.total * self.value, 0) / (self.count - 1)
@@ -94,7 +94,7 @@ def judge(model: Model, fold: Fold) -> Results:
 
 
 def summarise(folds: list[Results]) -> dict[str, Any]:
-    """Intervals are across folds, as in the paper; with one fold, and within groups, across users."""
+    """Intervals are across folds; with one fold, and within groups, they are across users."""
     names = dict.fromkeys(
         name for fold in folds for name, mean in fold.metrics.items() if mean.count
     )

@@ -59,7 +59,7 @@ def by_pairs(data: Training, folds: int) -> Iterator[Fold]:
 def by_time(data: Training, folds: int, before: Any) -> Iterator[Fold]:
     """Train on what happened before a time, and test on users who first bought after it.
 
-    Without `before`, the later half of the users is cut into consecutive periods, one for each fold.
+    Without `before`, the later half of the users is cut into one period for each fold.
     """
     if "purchases" not in data.store.facts["timed"]:
         raise InputError(

@@ -1,4 +1,4 @@
-"""Gathers the pairs of a new store: those of the old one, if any, and those of the user's tables."""
+"""Gathers the pairs of a new store: the old one's, if any, and those of the user's tables."""
 
 from collections.abc import Callable
 from typing import Any
@@ -32,12 +32,12 @@ class Collection:
         self.revision = old.facts["revision"] + 1 if old else 0
         room = Room(runtime, list(self.ids.values()))
         self.pairs = {name: Pairs(runtime, room, sharing=2) for name in RELATIONS}
-        self.forgotten = np.zeros(0, np.int32)
+        self.forgotten = np.zeros(0, np.intp)
         #: A checksum of the valued pairs read, by which a repeated append is recognised.
         self.fingerprint = 0
 
     def keep_old_pairs(self, forget: Any) -> None:
-        """Take in the old store, less the users listed in `forget` and all friendships with them."""
+        """Take in the old store, less the users in `forget` and all friendships with them."""
         assert self.old
         users, pages = (
             np.arange(self.settled[kind], dtype=np.int32) for kind in ("users", "pages")

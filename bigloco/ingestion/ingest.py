@@ -58,7 +58,8 @@ def ingest(
     with transaction(target, "store") as writing:
         if writing.previous and not (extends or overwrite):
             raise StorageError(
-                f"The store {target} exists. Pass --overwrite to replace it, or --append to add to it."
+                f"The store {target} exists. Pass --overwrite to replace it, or --append to "
+                "add to it."
             )
         old = Store(writing.previous) if extends and writing.previous else None
         with (
@@ -105,7 +106,8 @@ def _build(
             if RELATIONS[name] == thing and pairs.size
         ]
         counts = merged[0].column_counts if merged else np.zeros(len(ids), np.int64)
-        # Appended pages go last, which lets models catch up but slowly undoes the order by popularity.
+        # Appended pages go last, which lets models catch up but slowly undoes the order by
+        # popularity.
         if thing == "page" and counts.sum() > ordered_at * _GROWTH_BEFORE_REORDERING:
             found.settled["pages"], ordered_at = 0, int(counts.sum())
         order = orders[f"{thing}s"] = final_order(
@@ -155,17 +157,19 @@ def _lineage(
     found: Collection, orders: dict[str, np.ndarray], relations: dict[str, Relation]
 ) -> list[str]:
     """A token for this revision, after those of the earlier ones to which it only adds pairs."""
-    old = found.old
-    grew = old and all(
-        (orders[kind] < count).sum() == old.facts[kind] for kind, count in found.settled.items()
-    )
+    old, token = found.old, secrets.token_hex(8)
+    if not old or any(
+        (orders[kind] < n).sum() != old.facts[kind] for kind, n in found.settled.items()
+    ):
+        return [token]
     for name, relation in relations.items():
-        if old and grew and relation.by_user.valued and old.has(name):
-            before = _value_sum(old.relation(name).by_user, found.revision)
-            grew = np.isclose(
-                before, _value_sum(relation.by_user, found.revision), rtol=1e-12, atol=0
+        if relation.by_user.valued and old.has(name):
+            before, after = (
+                _value_sum(one.by_user, found.revision) for one in (old.relation(name), relation)
             )
-    return [*(old.facts["lineage"] if old and grew else []), secrets.token_hex(8)]
+            if not np.isclose(before, after, rtol=1e-12, atol=0):
+                return [token]
+    return [*old.facts["lineage"], token]
 
 
 def _value_sum(matrix: Matrix, revision: int) -> float:

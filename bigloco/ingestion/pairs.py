@@ -115,7 +115,8 @@ def page_sources(
     unnamed = any(table.name is None for table in tables)
     if unnamed and len(tables) < len(theirs):
         raise InputError(
-            f"There are {len(theirs)} sources of pages: {', '.join(theirs)}. Give a table for each, "
+            f"There are {len(theirs)} sources of pages: {', '.join(theirs)}. Give a table "
+            "for each, "
             f"in that order, or name the ones you give, as in --pages {theirs[0]}=FILE."
         )
     names = [*theirs, *(f"pages{n + 1}" if n else "pages" for n in range(len(theirs), len(tables)))]

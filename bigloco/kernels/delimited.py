@@ -28,7 +28,7 @@ def _ends_cell(raw: np.ndarray, at: int, mark: int, marks: int) -> bool:
     byte = raw[np.uint64(at)]
     if byte == mark:
         return marks == 1 or (at + 1 < len(raw) and raw[at + 1] == mark)
-    return byte == _LF or byte == _CR or (byte == _TAB and mark == _SPACE)
+    return (byte == _LF) | (byte == _CR) | ((byte == _TAB) & (mark == _SPACE))
 
 
 @inlined

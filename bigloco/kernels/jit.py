@@ -1,11 +1,15 @@
 """How kernels are compiled and cached."""
 
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numba
 from numba.core.caching import FunctionCache
+
+_SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
 
 
 class _QuickCache(FunctionCache):
@@ -13,6 +17,10 @@ class _QuickCache(FunctionCache):
 
     That import takes a quarter of a second, and code that allocates nothing needs none of it.
     """
+
+    def _index_key(self, sig: Any, codegen: Any) -> Any:
+        # numba watches only a kernel's own file, but kernels inline code from the others.
+        return (*super()._index_key(sig, codegen), _SOURCES)
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         with self._guard_against_spurious_io_errors():

@@ -14,7 +14,7 @@ _ONE = np.float32(1)
 
 
 @inlined
-def value_at(values: np.ndarray, index: int) -> float:
+def value_at(values: np.ndarray, index: int) -> Any:
     return values[index] if len(values) else _ONE
 
 
@@ -97,7 +97,7 @@ def column_sums(block: Block, power: int, weights: np.ndarray, out: np.ndarray) 
 
 
 @inlined
-def _raised(values: np.ndarray, entry: int, power: int) -> float:
+def _raised(values: np.ndarray, entry: int, power: int) -> Any:
     value = value_at(values, entry) if power else _ONE
     return value * value if power == 2 else value
 

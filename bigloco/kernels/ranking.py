@@ -38,7 +38,7 @@ def unpack(entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 @inlined
-def _pack(score: Any, key: int) -> int:
+def _pack(score: Any, key: int) -> Any:
     # Adding zero makes -0 and 0 a tie; flipping a negative's other bits puts negatives in order.
     bits = np.int64(np.float32(score + np.float32(0)).view(np.int32))
     return (bits ^ (bits >> 31 & _LOW_31)) << 32 | (~np.int64(key) & _LOW_32)
@@ -77,7 +77,7 @@ def holds(block: Block, row: int, column: int) -> bool:
 
 
 @inlined
-def dot(left: np.ndarray, right: np.ndarray, size: int) -> float:
+def dot(left: np.ndarray, right: np.ndarray, size: int) -> Any:
     total = np.float32(0)
     for column in range(np.uint64(size)):
         total += left[column] * right[column]
@@ -127,7 +127,7 @@ def nearest_rows(
     block: Block, first: int, transposed: Block, inverse_norms: np.ndarray,
     sums: np.ndarray, touched: np.ndarray, heaps: np.ndarray,
 ) -> None:  # fmt: skip
-    """For each row, the other rows with the highest positive cosine. `sums` is all NaN, and stays so."""
+    """Each row's nearest others by positive cosine. `sums` is all NaN, before and after."""
     for row in range(len(block.indptr) - 1):
         count = 0
         for entry in range(block.indptr[row], block.indptr[row + 1]):

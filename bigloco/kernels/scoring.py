@@ -1,6 +1,5 @@
 """From a user's pages to scores."""
 
-
 import numpy as np
 
 from bigloco.kernels.block import Block

@@ -83,7 +83,7 @@ def _hash_strings(text: Text, out: np.ndarray) -> None:
 
 
 @inlined
-def _home(slots: np.ndarray, word: Any) -> int:
+def _home(slots: np.ndarray, word: Any) -> Any:
     return np.int64((word >> _HALF) * np.uint64(len(slots)) >> _HALF)
 
 
@@ -132,12 +132,12 @@ def look_up(
         # A look-up touches a slot, an offset and the text: fetch each a few strings ahead.
         prefetch(slots, _home(slots, hashes[min(i + 2 * _AHEAD, last)]))
         prefetch(known.offsets, slots[_home(slots, hashes[min(i + _AHEAD, last)])] & _LOW)
-        soon = np.int64(slots[_home(slots, hashes[min(i + _AHEAD // 2, last)])] & _LOW)
+        soon: Any = np.int64(slots[_home(slots, hashes[min(i + _AHEAD // 2, last)])] & _LOW)
         prefetch(known.data, known.offsets[max(soon - 1, 0)])
 
         tag, at, number = hashes[i] >> _HALF, _home(slots, hashes[i]), -1
         while slots[at] and number < 0:
-            other = np.int64(slots[at] & _LOW) - 1
+            other: Any = np.int64(slots[at] & _LOW) - 1
             if (
                 slots[at] >> _HALF == tag
                 and spaces[other] == space

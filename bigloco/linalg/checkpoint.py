@@ -46,7 +46,7 @@ class Checkpoint:
         return None
 
     def save(self, panel: Panel, state: dict[str, Any]) -> None:
-        """Keep a pass: always if it is in scratch already, otherwise once that is worth its time."""
+        """Keep a pass: always if it is in scratch, otherwise once that is worth the time."""
         worth = max(0.5, 4 * panel.rows * panel.columns * _SECONDS_PER_BYTE)
         if not panel.folder and time.monotonic() - self._saved_at < worth:
             return

@@ -81,7 +81,8 @@ def make_plan(needs: Needs, runtime: Runtime, job: str) -> Plan:
     scratch = 0 if in_memory else panel_bytes(width, cuts) * 3 // 2
     if not runtime.scratch.remote and scratch > (free := shutil.disk_usage(runtime.scratch).free):
         raise BudgetError(
-            f"{job} needs {budget.format_size(scratch)} of scratch space, but {runtime.scratch.parent} "
+            f"{job} needs {budget.format_size(scratch)} of scratch space, but "
+            f"{runtime.scratch.parent} "
             f"has {budget.format_size(free)} free. Pass --scratch with a larger disk."
         )
     return Plan(

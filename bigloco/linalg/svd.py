@@ -79,7 +79,7 @@ def randomized_svd(
     *,
     left: bool,
 ) -> Decomposition:
-    """Up to `rank` singular values of `matrix` with (row, column) `weights`; fewer if it has fewer."""
+    """Up to `rank` singular values of `matrix`, scaled by its (row, column) `weights`."""
     length = matrix.columns
     columns = probe_columns(rank, length)
     row_scale, column_scale = space.share(weights[0] ** 2), space.share(weights[1])
@@ -128,7 +128,8 @@ def randomized_svd(
     squares, rotation = _extract(overlap, projected, image_gram if left else None)
     if change > tolerance:
         log.warning(
-            f"The SVD stopped at --max-passes {number}, with its energy still changing by {change:.2g}."
+            f"The SVD stopped at --max-passes {number}, with its energy still changing by "
+            f"{change:.2g}."
         )
     report = {
         "passes": number,

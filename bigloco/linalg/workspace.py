@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from itertools import pairwise
 from typing import Any
 
@@ -63,7 +63,7 @@ class Workspace:
         tile = self.plan.tile_rows
         ranges = _aligned_ranges(np.linspace(0, rows, self.runtime.slots + 1), rows, tile)
         tasks = [partial(_map_range, function, inputs, outputs, tile, *one) for one in ranges]
-        return [sum(parts) for parts in zip(*self.runtime.run(tasks), strict=True)]
+        return [reduce(np.add, parts) for parts in zip(*self.runtime.run(tasks), strict=True)]
 
     def transform(self, source: Rows, rows: int, matrix: np.ndarray) -> Panel:
         """source · matrix, for a small dense matrix."""
@@ -119,10 +119,10 @@ class Workspace:
         """For each column, Σ value^power · weights[row]."""
         shared, shares = self.share(weights), matrix.shares(min(self.runtime.slots, 8))
         tasks = [partial(_column_sums, matrix, power, shared, *one) for one in shares]
-        return sum(self.runtime.run(tasks)).astype(np.float32)  # type: ignore[union-attr]
+        return reduce(np.add, self.runtime.run(tasks)).astype(np.float32)
 
     def preload(self, matrix: Matrix) -> None:
-        """Read a matrix that will be kept on all threads at once, rather than as one task needs it."""
+        """If the data is to be kept, read it now, on all threads at once."""
         if self.plan.data_kept and not self.runtime.cluster:
             shares = matrix.shares(self.runtime.slots)
             self.runtime.run([partial(_touch, matrix, *one) for one in shares])
@@ -229,7 +229,7 @@ def sandwich_slab(
     start: int = 0,
     stop: int | None = None,
 ) -> None:
-    """target += leftᵀ · diag(scale) · right · source over a range of rows; None for left is right."""
+    """target += leftᵀ · diag(scale) · right · source on some rows; left defaults to right."""
     # The most popular columns come first, and take more additions than float32 can count.
     hot = target[:_HOT_ROWS]
     exact = np.zeros(hot.shape)

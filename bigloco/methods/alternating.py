@@ -44,7 +44,7 @@ class Solution:
     facts: dict[str, Any]
 
 
-def _inverse(gram: np.ndarray, penalty: float) -> np.ndarray:
+def _inverse(gram: Any, penalty: float) -> np.ndarray:
     return np.linalg.pinv(gram + penalty / 2 * np.eye(len(gram)), rcond=1e-7, hermitian=True)
 
 
@@ -83,7 +83,8 @@ def alternate(
                 spread
             )
         objective.append(float(value))
-        # A random start explains next to nothing, so progress is measured against what is explained.
+        # A random start explains next to nothing, so progress is measured against what is
+        # explained.
         gain = objective[-2] - value if len(objective) > 2 else np.inf
         converged = gain <= (options.tolerance or _TOLERANCE) * abs(energy - value)
         if converged or len(objective) >= (options.max_passes or _MOST_PASSES):

@@ -1,4 +1,4 @@
-"""V, the leading right singular vectors of the weighted likes, and the products that follow from it."""
+"""V, the leading right singular vectors of the weighted likes, and what follows from it."""
 
 from dataclasses import replace
 from functools import cached_property, partial

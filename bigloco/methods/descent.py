@@ -155,7 +155,8 @@ class Descent:
             for side in (self.users, self.items)
         ):
             raise DivergenceError(
-                f"Training diverged in epoch {self.epochs}, at a learning rate of {self._rate:g}. Lower --learning-rate."
+                f"Training diverged in epoch {self.epochs}, at a learning rate of "
+                f"{self._rate:g}. Lower --learning-rate."
             )
 
     def _visit(self, cell: np.ndarray, seed: int, rates: tuple[float, float]) -> None:

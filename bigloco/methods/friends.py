@@ -20,7 +20,7 @@ def bytes_needed(data: Training) -> int:
 
 
 def pages_and_users(data: Training) -> tuple[Ids, np.ndarray]:
-    """The store's pages, then any user who is nobody's friend yet; and the user behind each, or -1."""
+    """The store's pages, then users who are nobody's friend yet; and each one's user, or -1."""
     pages, users = (data.store.stored_ids(kind).load() for kind in ("pages", "users"))
     numbers = pages.add(users.text, space(data))
     behind = np.full(len(pages), -1, np.int32)

@@ -54,7 +54,10 @@ class _Knn(Warm):
         return Needs(
             data=2 * data.history.by_user.nbytes,
             held=2 * data.history.by_user.nbytes + lists,
-            note="Purchases and neighbour lists are held in memory. Time grows with the number of pairs that share a purchase.",
+            note=(
+                "Purchases and neighbour lists are held in memory. Time grows with the number "
+                "of pairs that share a purchase."
+            ),
         )
 
     @classmethod

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -94,7 +94,7 @@ class _Trainer:
     def fit(
         self, settings: Settings, users: Panel, items: Panel
     ) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
-        """Write the factors. With biases, a user's last factor is their bias, and an item's is 1."""
+        """Write the factors. With biases, a user's last is their bias, and an item's is 1."""
         ratings, rank = Ratings(self.ratings, self.runtime, self.cache), settings["rank"]
         settings = {
             **settings,
@@ -132,7 +132,7 @@ def _penalty_axis(ratings: Ratings) -> Axis:
 
 class Lfm(Warm):
     name = "lfm"
-    takes: tuple[str, ...] = (  # type: ignore[misc]
+    takes: ClassVar[tuple[str, ...]] = (
         "rank", "penalty", "epochs", "learning_rate", "biases",
         "user_penalty", "item_penalty", "user_bias_penalty", "item_bias_penalty",
     )  # fmt: skip
@@ -150,7 +150,8 @@ class Lfm(Warm):
     def needs(cls, data: Training, rank: int) -> Needs:
         if not data.store.has("ratings"):
             raise InputError(
-                f"{cls.name} learns from ratings, and the store has none. Ingest --ratings, or use --method als."
+                f"{cls.name} learns from ratings, and the store has none. Ingest --ratings, "
+                "or use --method als."
             )
         rows, ratings = data.count("users") + data.count("items"), data.count("ratings")
         return Needs(
@@ -210,7 +211,7 @@ class Lfm(Warm):
 
 
 class Pmf(Lfm):
-    """The log-posterior is −1 / (2σ²) times LFM's objective, where each penalty is σ² × a precision."""
+    """The log-posterior is LFM's objective over −2σ², with each penalty σ² × a precision."""
 
     name = "pmf"
     takes = (*Lfm.takes[:5], "noise_variance", *(f"{name}_precision" for name in Penalties._fields))

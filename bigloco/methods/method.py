@@ -65,7 +65,7 @@ class Method:
 
     @classmethod
     def choose_settings(cls, data: Training) -> tuple[Settings, dict[str, Any] | None] | None:
-        """Settings and a validation report, from a method that is not tuned by mAP along its axes."""
+        """Settings and a validation report, from a method that tunes itself in its own way."""
         return None
 
     @classmethod

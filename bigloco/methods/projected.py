@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -20,7 +20,7 @@ _PIVOT = 50
 
 
 def penalties(values: np.ndarray, settings: Settings) -> np.ndarray:
-    """One for each singular value. A taper fades weak directions out, where a rank cuts them off."""
+    """One for each singular value. A taper fades out what a rank would cut off."""
     pivot = values[min(_PIVOT, len(values)) - 1]
     return settings["penalty"] * (pivot / values) ** (2 * settings.get("taper", 0))
 
@@ -61,9 +61,9 @@ def solve_tile(
 
 
 class Projected(Method):
-    """Scores are [head(xV), 1] · mapping · [cross, totals]ᵀ, and settings change only small parts."""
+    """Scores are [head(xV), 1] · mapping · [cross, totals]ᵀ; settings change only the mapping."""
 
-    takes = ("weighting", "tolerance", "max_passes", "friend_votes")
+    takes: ClassVar[tuple[str, ...]] = ("weighting", "tolerance", "max_passes", "friend_votes")
     reach = 2
 
     def __init__(self, data: Training, rank: int, *, scored: bool = False) -> None:

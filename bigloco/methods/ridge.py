@@ -28,7 +28,7 @@ _TOLERANCE, _MOST_PASSES = 1e-5, 1000
 
 @dataclass(frozen=True)
 class _System:
-    """(AᵀA + penalty · I) · solution = right-hand side, for A = diag(√row_scale) · matrix · diag(column_scale)."""
+    """The system AᵀA + penalty · I, for A = diag(√row_scale) · matrix · diag(column_scale)."""
 
     matrix: Matrix
     row_scale: Rows
@@ -115,7 +115,10 @@ class Ridge(Method):
             data=long_side(data).nbytes + data.purchases.by_user.nbytes,
             held=8 * min(rows, 1024) * items * data.runtime.task_threads,
             passes=data.options.max_passes or _MOST_PASSES,
-            note="The model is dense: a weight for every item and every page, or every user if they are fewer.",
+            note=(
+                "The model is dense: a weight for every item and every page, or every user if "
+                "they are fewer."
+            ),
         )
 
     def parts(self, settings: Settings) -> dict[str, Any]:

@@ -170,7 +170,8 @@ def tune(method: type[Method], data: Training) -> tuple[Settings, dict[str, Any]
 
     training, sample = split
     best: tuple[float, Settings] = (-1, settings)
-    trials, report = [], {}
+    trials: list[dict[str, Any]] = []
+    report = {}
     for ceiling in ceilings:
         if trials and not fits(method, data, ceiling):
             log.info(f"Rank {ceiling} does not fit the memory budget, so it is not tried.")

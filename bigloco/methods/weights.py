@@ -99,7 +99,7 @@ def fit_weights(data: Training, space: Workspace, *, unit_rows: bool = False) ->
 
 
 def dense_pages(data: Training) -> int:
-    """How many pages get rows of their own. Pages are in order of popularity, so these are the first."""
+    """How many pages, from the first and most popular on, get rows of their own."""
     if not data.is_wide:
         return data.count("pages")
     first = data.likes.by_thing.indptr.read(0, data.count("users") + 1)

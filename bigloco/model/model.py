@@ -122,3 +122,7 @@ class Model:
     moments: Moments | None = None
     #: What the method has to report, such as singular values.
     facts: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def weightings(self) -> list[Weighting]:
+        return [term.weighting for term in (self.factors, self.votes) if term]

@@ -2,6 +2,7 @@
 
 from dataclasses import fields, is_dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -56,7 +57,7 @@ def _save_panel(panel: Panel, array: Array, runtime: Runtime) -> Array:
         partial(_save_tiles, panel, array, some.tolist())
         for some in np.array_split(tiles, runtime.slots)
     ]
-    return replace(array, checksums=tuple(sum(runtime.run(tasks, "Saving"), [])))
+    return replace(array, checksums=tuple(chain(*runtime.run(tasks, "Saving"))))
 
 
 def _save_tiles(panel: Panel, array: Array, tiles: list[int]) -> list[int]:
@@ -67,13 +68,13 @@ def _save_tiles(panel: Panel, array: Array, tiles: list[int]) -> list[int]:
 
 
 def load_model(snapshot: Snapshot, *, moments: bool = False) -> Model:
-    """A stored model. Its dense parts are read now, and its sparse parts when a scorer needs them."""
+    """Dense parts are read now, and sparse parts when a scorer needs them."""
     description = {k: v for k, v in snapshot.facts["parts"].items() if moments or k != "moments"}
     return replace(_load_part(Model, description, snapshot, ""), facts=snapshot.facts)
 
 
 def _load_part(kind: Any, description: dict[str, Any], snapshot: Snapshot, path: str) -> Any:
-    values = {}
+    values: dict[str, Any] = {}
     for field in fields(kind):
         name, described = path + field.name, description.get(field.name)
         if name in snapshot:

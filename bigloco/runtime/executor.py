@@ -90,7 +90,8 @@ class Runtime:
             if self.cluster:
                 return self.cluster.run(tasks, advance)
             stack.enter_context(_blas().limit(limits=max(1, self.threads // max(len(tasks), 1))))
-            # The graph outlives this call until Python's collector runs; the tasks' arrays must not.
+            # The graph outlives this call until Python's collector runs; the tasks' arrays must
+            # not.
             pending = dict(enumerate(tasks))
             stack.callback(pending.clear)
             # Leaving the pool waits for running tasks, so none writes to scratch after an error.

@@ -147,7 +147,8 @@ class Location:
     @contextmanager
     def lock(self, *, shared: bool = False) -> Iterator[None]:
         """Hold a lock that dies with the process. Raises `BlockingIOError` if it is taken."""
-        descriptor = os.open(self, os.O_RDONLY)
+        # NFS locks a file only if it is open for writing.
+        descriptor = os.open(self, os.O_RDONLY if self.is_folder() else os.O_RDWR)
         try:
             fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
             if not os.path.samestat(os.fstat(descriptor), Path(self).stat()):

@@ -4,8 +4,10 @@ import hashlib
 import secrets
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
+from bigloco.errors import StorageError
 from bigloco.runtime.location import Location, locate
 
 _PREFIX = ".bigloco-scratch-"
@@ -19,17 +21,20 @@ def scratch_folder(parent: Location | None, resumes: Location | None = None) -> 
     A job that `resumes` work on a target always gets the same folder, and its checkpoints
     outlive an interruption.
     """
-    parent = parent or locate(tempfile.gettempdir())
+    private, parent = parent is None, parent or locate(tempfile.gettempdir())
     if not parent.remote:
         for name in parent.names():
             if name.startswith(_PREFIX):
                 (parent / name).remove_unless_locked()
-    if resumes:
-        folder = parent / f".bigloco-resume-{hashlib.sha256(resumes.url.encode()).hexdigest()[:12]}"
-    else:
-        folder = parent / (_PREFIX + secrets.token_hex(6))
-    with folder.claim():
-        _keep_only_checkpoints(folder)
+    with ExitStack() as stack:
+        if resumes:
+            digest = hashlib.sha256(resumes.url.encode()).hexdigest()[:12]
+            stack.enter_context((folder := parent / f".bigloco-resume-{digest}").claim())
+            _keep_only_checkpoints(folder)
+        else:
+            folder = _claim_new_folder(parent, stack)
+        if private:  # Other users can list the system's temporary folder.
+            Path(folder).chmod(0o700)
         try:
             yield folder
         except BaseException as error:
@@ -40,6 +45,15 @@ def scratch_folder(parent: Location | None, resumes: Location | None = None) -> 
                 folder.remove()
             raise
         folder.remove()
+
+
+def _claim_new_folder(parent: Location, stack: ExitStack) -> Location:
+    """Another job's sweep may take a folder between its making and its locking: try twice."""
+    with suppress(StorageError, FileNotFoundError):
+        stack.enter_context((folder := parent / (_PREFIX + secrets.token_hex(6))).claim())
+        return folder
+    stack.enter_context((folder := parent / (_PREFIX + secrets.token_hex(6))).claim())
+    return folder
 
 
 def _keep_only_checkpoints(folder: Location) -> None:

@@ -86,7 +86,8 @@ def page_batches(
     reader: Reader, model: Snapshot, known: Ids, pages: Any, friends: Any
 ) -> Iterator[tuple[Batch, Text, np.ndarray]]:
     """Batches of likes, each with its pages' ids and their numbers in the model or -1."""
-    found, sample = False, []
+    found = False
+    sample: list[str] = []
     for source, schema, space in page_sources(
         pages, friends, list(model.facts["sources"]), may_add=False
     ):

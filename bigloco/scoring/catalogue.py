@@ -35,7 +35,7 @@ class Catalogue:
         factors: np.ndarray | None,
         bias: np.ndarray | None,
     ) -> None:
-        """`order` lists all items by who wins a tie. Without factors, scores come from the caller."""
+        """`order` lists items by who wins a tie. Without factors, the caller brings scores."""
         self._order = np.append(order, -1).astype(np.int32)
         keys = np.empty(len(order), np.int32)
         keys[order] = np.arange(len(order))

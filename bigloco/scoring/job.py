@@ -110,7 +110,7 @@ class Job:
         return table, counts
 
     def _inputs(self, leg: Leg, start: int, stop: int) -> Iterator[tuple[int, Block]]:
-        """What the model reads for these users, in small blocks, each with its offset from `start`."""
+        """What the model reads for these users, as (offset from `start`, small block)."""
         if leg.user_numbers is not None:
             yield 0, one_hot(leg.user_numbers.read(start, stop))
             return

@@ -39,7 +39,7 @@ class Predictor:
         self._counter = None
         if model.votes and "rating_scale" in self._facts:
             side = self._facts["ratings_in"]
-            ones = in_memory(getattr(model.votes, side))._replace(values=ONES)
+            ones: Any = in_memory(getattr(model.votes, side))._replace(values=ONES)
             self._counter = Scorer(replace(model, votes=replace(model.votes, **{side: ones})))
 
     def __call__(self, users: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -77,7 +77,8 @@ def recommend(
         ]
         if warm_model and models[0].facts["reads"] != "users":
             raise InputError(
-                f"--warm-model takes a model of purchases, such as als or lfm, but {warm_model} is {models[0].facts['method']}."
+                "--warm-model takes a model of purchases, such as als or lfm, but "
+                f"{warm_model} is {models[0].facts['method']}."
             )
         data = [stack.enter_context(pinned(store, "store"))] if store else []
         reads = [snapshot.folder for snapshot in models + data]
@@ -166,7 +167,8 @@ def _prepare_legs(
             listed, matched = listed + len(found), matched + int((found >= 0).sum())
         if listed and not matched and value:
             raise InputError(
-                f"The model knows none of the items in --allow. Its ids include {every.names(np.arange(min(len(every), 3)))}."
+                "The model knows none of the items in --allow. Its ids include "
+                f"{every.names(np.arange(min(len(every), 3)))}."
             )
         if matched < listed:
             progress.log.warning(

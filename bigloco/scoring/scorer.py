@@ -120,7 +120,7 @@ class Scorer:
 
     def known_pages(self) -> np.ndarray:
         """For each page, whether it has any weight in the model."""
-        weights = [part.weighting.pages for part in (self.model.factors, self.model.votes) if part]
+        weights = [weighting.pages for weighting in self.model.weightings]
         known = np.zeros(max(map(len, weights), default=0), bool)
         for part in weights:
             known[: len(part)] |= part != 0
@@ -148,8 +148,8 @@ class Scorer:
 
     def known(self, rows: Block) -> np.ndarray:
         known = np.zeros(rows.rows, bool)
-        for part in filter(None, (self.model.factors, self.model.votes)):
-            known |= replace(part.weighting, unit_rows=False).apply(rows).counts > 0
+        for weighting in self.model.weightings:
+            known |= Weighting(weighting.pages).apply(rows).counts > 0
         return known
 
     def top(
@@ -159,7 +159,7 @@ class Scorer:
         excluded: Block | None = None,
         features: np.ndarray | None = None,
     ) -> Ranking:
-        """Each user's best `top` items. `excluded` has a row for each user, its columns in order."""
+        """Each user's best `top` items. Each row of `excluded` has its columns in order."""
         excluded = excluded or Block.empty(rows.rows)
         known, size = self.known(rows), min(top, len(self._catalogue))
         ranking = Ranking(

@@ -146,7 +146,7 @@ class Matrix:
         """Write the block list, and return the arrays that the caller must copy."""
         assert self.keep is None
         writing.write(f"{name}/blocks", self.marks.ravel())
-        fields = {
+        fields: dict[str, Array] = {
             field: self.fields[field] for field in ("indices", "data") if field in self.fields
         }
         return {

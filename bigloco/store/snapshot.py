@@ -112,6 +112,7 @@ def pinned(path: PathLike, kind: str | None = None) -> Iterator[Snapshot]:
                 stale, snapshot = snapshot, read_snapshot(path, kind)
                 if stale.generation == snapshot.generation:
                     raise DamageError(
-                        f"The folder {snapshot.folder} is lost. Restore a copy, or ingest or fit again."
+                        f"The folder {snapshot.folder} is lost. Restore a copy, or ingest or "
+                        "fit again."
                     ) from None
         yield snapshot

@@ -43,6 +43,9 @@ class Store:
 
     snapshot: Snapshot
 
+    def __fspath__(self) -> str:
+        return self.snapshot.root.url
+
     @property
     def facts(self) -> dict[str, Any]:
         return self.snapshot.facts

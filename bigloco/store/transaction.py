@@ -76,6 +76,7 @@ class Transaction:
     def commit(self, facts: dict[str, Any], *, purge: bool = False) -> Snapshot:
         """Publish. With `purge`, older generations go even while other jobs are reading them."""
         self._write_zarr_metadata()
+        self._check_complete()
         if not self.folder.remote:
             with ThreadPoolExecutor(8) as pool:
                 paths = [Path(self.folder), *Path(self.folder).rglob("*")]
@@ -98,19 +99,30 @@ class Transaction:
         if self._root != self._target:
             Path(self._root).rename(self._target)
             self._target.parent.sync()
-        self._sweep(self._target, self.folder.name, purge)
+        self.sweep(self._target, self.folder.name, purge)
         return Snapshot(self._target, manifest)
+
+    def _check_complete(self) -> None:
+        """Where locks do not reach, as between hosts, another writer may have swept our files."""
+        present = set(self.folder.files())
+        for array in self.arrays.values():
+            if not present.issuperset(map(array.chunk_location, range(len(array.checksums)))):
+                raise StorageError(
+                    f"Another process removed files from {array.location} while this one was "
+                    "writing, so nothing was published. Run the command again."
+                )
 
     def _write_zarr_metadata(self) -> None:
         for name, array in self.arrays.items():
             (array.location / MANIFEST).write(array.zarr_metadata())
-            for group in PurePosixPath(name).parents:
-                self.groups.setdefault(str(group), {})
+            for parent in PurePosixPath(name).parents:
+                self.groups.setdefault(str(parent), {})
         for name, attributes in self.groups.items():
             group = self.folder if name == "." else self.folder / name
             (group / MANIFEST).write(layout.group_metadata(attributes))
 
-    def _sweep(self, root: Location, keep: str | None, purge: bool = False) -> None:
+    def sweep(self, root: Location, keep: str | None, purge: bool = False) -> None:
+        """Remove the generations that nobody is reading or writing."""
         replaced = self.previous and self.previous.generation
         for name in root.names():
             if not (match := _GENERATION.fullmatch(name)) or name == keep:
@@ -150,7 +162,7 @@ def transaction(target: Location, kind: str) -> Iterator[Transaction]:
         writing = Transaction(target, root, kind)
         try:
             if not root.remote:
-                writing._sweep(root, writing.previous and writing.previous.generation)
+                writing.sweep(root, writing.previous.generation if writing.previous else None)
             yield writing
         finally:
             with suppress(OSError, StorageError):

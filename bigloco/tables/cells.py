@@ -12,7 +12,7 @@ from bigloco.store.matrix import NO_TIME
 
 TEXT = pa.large_string()
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
-_ISO_TIME = r"^\d{4}-\d\d-\d\d([T ]\d\d(:\d\d(:\d\d(\.\d+)?)?)?)?"
+_ISO_TIME = r"^\d{4}-(0[1-9]|1[0-2])-[0-3]\d([T ]\d\d(:\d\d(:\d\d(\.\d+)?)?)?)?"
 _ZONE = r"(Z|[+-]\d\d(:?\d\d)?)"
 
 
@@ -77,7 +77,8 @@ def to_ids(cells: Cells, role: str) -> pa.Array:
         return column.cast(TEXT)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         raise InputError(
-            f"In {cells.label}, the {role} column holds {column.type}. Ids must be text or integers."
+            f"In {cells.label}, the {role} column holds {column.type}. Ids must be text or "
+            "integers."
         ) from None
 
 
@@ -136,9 +137,10 @@ def to_times(column: pa.Array) -> np.ndarray:
     times = np.where(readable, np.round(millis).astype(np.int64), NO_TIME)
     if is_text(column) and not readable.all():
         text = pc.replace_substring_regex(column.cast(TEXT), r" ?UTC$", "Z")
+        text = pc.replace_substring_regex(text, r"(\.\d{3})\d+", r"\1")
         for pattern, zone in ((f"{_ISO_TIME}$", None), (f"{_ISO_TIME}{_ZONE}$", "UTC")):
             times = np.maximum(
-                times, to_times(_cast_matching(text, pattern, pa.timestamp("ns", zone)))
+                times, to_times(_cast_matching(text, pattern, pa.timestamp("ms", zone)))
             )
     return times
 

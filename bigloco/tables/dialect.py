@@ -126,9 +126,9 @@ def _choose_delimiter(
     ):
         return " "
     best = [delimiter for delimiter, merit in merits.items() if merit == max(merits.values())]
-    if len(best) > 1 and "\t" not in best and "," in best:
-        if all(re.match(r"\d+(\W|$)", cell) for row in samples[","][1:] for cell in row.cells[1:]):
-            best.remove(",")  # Those are decimal commas.
+    after_commas = [cell for row in samples.get(",", [])[1:] for cell in row.cells[1:]]
+    if len(best) > 1 and "," in best and all(re.match(r"\d+(\W|$)", c) for c in after_commas):
+        best.remove(",")  # Those are decimal commas.
     if len(best) > 1 and "\t" not in best:
         raise InputError(
             f"{label} splits evenly at both {best[0]!r} and {best[1]!r}. "
@@ -182,7 +182,7 @@ def detect(raw: bytes, final: bool, schema: Schema, source: Source, label: str) 
     needed = len(schema.required)
     width = _usual_width(rows, needed)
     start = None if source.header is False else _named_header(rows, schema, source)
-    header = start is not None
+    header: bool | None = start is not None
     if start is None:
         start = next(
             (i for i, row in enumerate(rows) if not _is_preamble(row, width, delimiter)), None
@@ -196,7 +196,7 @@ def detect(raw: bytes, final: bool, schema: Schema, source: Source, label: str) 
         header = source.header
         if header is None:
             header = _looks_like_header(rows[start], rows[start + 1 :], schema, label)
-    first, body = rows[start], rows[start + header :]
+    first, body = rows[start], rows[start + bool(header) :]
     skipped = [" ".join(row.cells).strip() for row in rows[:start]]
     if header:
         first_line = first.line + 1

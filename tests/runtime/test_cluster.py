@@ -85,7 +85,8 @@ def test_a_busy_worker_may_die(tmp_path, monkeypatch, job):
                 out=tmp_path / "recs",
                 scheduler=client,
             )
-            assert len(table := pq.read_table(tmp_path / "recs")) == 400 * 40
+            table = pq.read_table(tmp_path / "recs")
+            assert len(table) == 400 * 40
             found = as_matrix(table)
         assert {child.poll() for child in children} == {None, -9}
     assert_close(found, expected)

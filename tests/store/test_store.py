@@ -113,6 +113,17 @@ def test_one_writer_at_a_time(small):
         bigloco.fit(small[0].store, rank=2, penalty=1)
 
 
+def test_a_generation_that_lost_files_is_not_published(small):
+    with (
+        pytest.raises(StorageError, match="removed files"),
+        transaction(locate(small[1]), "model") as writing,
+    ):
+        writing.write("order", np.arange(3))
+        writing.folder.remove()
+        writing.commit({})
+    assert bigloco.info(small[1])["rank"] == 4
+
+
 def test_a_reader_keeps_its_model_while_a_new_one_is_published(small):
     shop, model = small
     with pinned(model) as snapshot:

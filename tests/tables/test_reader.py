@@ -166,7 +166,7 @@ def test_ratings_and_times(read):
         "1700000000000",
         "2023-11-14T22:13:20Z",
         "2023-11-14 22:13:20",
-        "2023-11-15T00:13:20.000+02:00",
+        "2023-11-15T00:13:20.000000400+02:00",
     ]
     text = "user;item;rating;date\n" + "".join(f"a;i;3,5;{time}\n" for time in times)
     assert read(text, schema.RATINGS) == [("a", "i", 3.5, noon)] * 5
