@@ -96,7 +96,8 @@ def _named_header(rows: list[_Row], schema: Schema, source: Source) -> int | Non
             and not (row.is_comment and row.width != width)
         ):
             return index
-        if row.filled >= max(needed, min(width, 2)) and not (row.is_comment or row.is_prose):
+        whole = row.filled >= max(needed, min(width, 2)) and all(row.cells[:needed])
+        if whole and not (row.is_comment or row.is_prose):
             return None
     return None
 

@@ -70,6 +70,8 @@ class Reader:
             for batch in one_ahead(batches):
                 advance(batch[schema.required[0]].size)
                 yield batch
+        if not summary["rows"]:
+            progress.log.warning(f"{schema.option} {source.label} has no rows.")
         if summary["bad_rows"]:
             progress.log.warning(f"Skipped {summary['bad_rows']:,} bad rows of {source.label}.")
 

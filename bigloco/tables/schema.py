@@ -82,8 +82,8 @@ class Schema:
         for role in self.required:
             if role not in found and not free:
                 raise InputError(
-                    f"{label} has {width} column{'s' * (width != 1)}, but {self.option} needs "
-                    f"{len(self.required)}: {', '.join(self.required)}. If the columns were "
+                    f"{label} has {width} column{'s' * (width != 1)}, and none is left for the "
+                    f"{role}: {self.option} needs {', '.join(self.required)}. If the columns were "
                     "split wrongly, pass --delimiter."
                 )
             found[role] = found[role] if role in found else free.pop(0)

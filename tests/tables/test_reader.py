@@ -63,6 +63,7 @@ FORMS = {
     "excel hint": "sep=;\n" + CLEAN.replace(",", ";"),
     "title": "Likes of each user, exported 2024\n\n" + CLEAN,
     "padded title": "Page likes,\n,\n" + CLEAN,
+    "group headings": "Who,,What\n" + CLEAN.replace("\n", ",x\n"),
     "title without header": "Page likes\n" + BODY,
     "comments": "# made by a tool, version 2\n#\n" + CLEAN,
     "comments without header": "# FromNodeId ToNodeId\n" + BODY,
