@@ -90,9 +90,8 @@ def _model(result: Result) -> Iterator[str]:
         for name in ("rank", "penalty", "weighting")
         if result.get(name) is not None
     }
-    yield f"{result['method']} on {result['users']:,} warm users" + f": {_pairs(settings)}" * bool(
-        settings
-    )
+    fitted = f"{result['method']} on {result['users']:,} warm users"
+    yield f"{fitted}: {_pairs(settings)}" if settings else fitted
     if "passes" in result:
         outcome = "Converged" if result["converged"] else "Stopped"
         energy = (
@@ -138,42 +137,35 @@ def ingest(result: Result) -> Iterator[str]:
 
 
 def fit(result: Result) -> Iterator[str]:
-    if not result.get("dry_run"):
+    if result.get("dry_run"):
+        yield from _plan(result, result["plan"])
+    else:
         yield from _model(result)
         yield f"Model {_cell(result['model'])}"
-        return
-    plan = result["plan"]
-    tunes = f", tuning {', '.join(result['tunes'])}" * bool(result["tunes"])
-    yield (
-        f"Plan for {result['method']}" + f" at rank {result['rank']}" * bool(result["rank"]) + tunes
-    )
-    yield (
-        f"memory   {_size(plan['memory_bytes'])} of {_size(plan['budget_bytes'])}, on "
-        f"{plan['threads']} threads"
-    )
+
+
+def _plan(result: Result, plan: Result) -> Iterator[str]:
+    memory, budget = _size(plan["memory_bytes"]), _size(plan["budget_bytes"])
+    reading = "read once and kept" if plan["data_kept"] else "read again in each"
+    place = "memory" if plan["panels_in_memory"] else "scratch"
+    yield f"method   {result['method']}" + (f" at rank {result['rank']}" if result["rank"] else "")
+    yield f"tunes    {', '.join(result['tunes']) or 'nothing'}"
+    yield f"memory   {memory} of {budget}, on {plan['threads']} threads"
     yield f"scratch  {_size(plan['scratch_bytes']) if plan['scratch_bytes'] else 'none'}"
-    yield f"passes   at most {plan['most_passes']}; the data is " + (
-        "read once and kept" if plan["data_kept"] else "read again in each"
-    )
-    yield (
-        f"panels   in {'memory' if plan['panels_in_memory'] else 'scratch'}, as slabs of "
-        f"{plan['slab_width']} columns"
-    )
-    yield from filter(
-        None,
-        [
-            plan["note"],
-            "Higher ranks are planned as tuning reaches them." * ("rank" in result["tunes"]),
-        ],
-    )
+    yield f"passes   at most {plan['most_passes']}; the data is {reading}"
+    yield f"panels   in {place}, as slabs of {plan['slab_width']} columns"
+    if plan["note"]:
+        yield plan["note"]
+    if "rank" in result["tunes"]:
+        yield "Any higher rank is planned when tuning reaches it."
 
 
-def _written(result: Result, sources: dict[str, int], unit: str) -> Iterator[str]:
-    yield (
-        f"{result['rows']:,} rows"
-        + f" in {_cell(result['out'])}" * bool(result["out"])
-        + "".join(f"; {count:,} {unit} by {name}" for name, count in sources.items() if count)
-    )
+def _rows(result: Result, table: str, sources: dict[str, int], unit: str) -> Iterator[str]:
+    """The rows themselves, or where they went; then how they came about."""
+    yield from _inputs(result) if result["out"] else _arrow_table(result[table])
+    place = f" in {_cell(result['out'])}" if result["out"] else ""
+    shares = [f"{count:,} {unit} by {name}" for name, count in sources.items() if count]
+    yield "; ".join([f"{result['rows']:,} rows{place}", *shares])
     if result.get("guarded_ids"):
         yield (
             f"{result['guarded_ids']:,} ids got a leading ' so that a spreadsheet keeps them as "
@@ -182,8 +174,7 @@ def _written(result: Result, sources: dict[str, int], unit: str) -> Iterator[str
 
 
 def recommend(result: Result) -> Iterator[str]:
-    yield from _inputs(result) if result["out"] else _arrow_table(result["recommendations"])
-    yield from _written(result, result["users_by_source"], "users")
+    yield from _rows(result, "recommendations", result["users_by_source"], "users")
     if result["unknown_pages"]:
         yield f"{result['unknown_pages']:,} likes of unknown pages were dropped."
     if result.get("resumed_parts"):
@@ -194,8 +185,7 @@ def recommend(result: Result) -> Iterator[str]:
 
 
 def predict(result: Result) -> Iterator[str]:
-    yield from _inputs(result) if result["out"] else _arrow_table(result["predictions"])
-    yield from _written(result, result["rows_by_source"], "pairs")
+    return _rows(result, "predictions", result["rows_by_source"], "pairs")
 
 
 def explain(result: Result) -> Iterator[str]:
@@ -227,12 +217,9 @@ def explain(result: Result) -> Iterator[str]:
 
 def evaluate(result: Result) -> Iterator[str]:
     def shown(value: Any) -> str:
-        return (
-            "-"
-            if not value
-            else f"{value['mean']:.4f}"
-            + (f" ±{value['ci95']:.4f}" if value["ci95"] is not None else "")
-        )
+        if not value:
+            return "-"
+        return f"{value['mean']:.4f}" + ("" if value["ci95"] is None else f" ±{value['ci95']:.4f}")
 
     methods = result["methods"]
     metrics = dict.fromkeys(name for method in methods.values() for name in method["metrics"])

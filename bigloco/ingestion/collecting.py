@@ -8,7 +8,9 @@ import numpy as np
 from bigloco.errors import InputError
 from bigloco.ingestion.building import stored_entries
 from bigloco.ingestion.pairs import Pairs, Room, entries, known_only
+from bigloco.kernels.text import Text
 from bigloco.runtime.executor import Runtime
+from bigloco.runtime.progress import log
 from bigloco.store.arrays import checksum
 from bigloco.store.ids import Ids
 from bigloco.store.matrix import Fields
@@ -33,7 +35,7 @@ class Collection:
         room = Room(runtime, list(self.ids.values()))
         self.pairs = {name: Pairs(runtime, room, sharing=2) for name in RELATIONS}
         self.forgotten = np.zeros(0, np.intp)
-        #: A checksum of the valued pairs read, by which a repeated append is recognised.
+        #: A checksum of everything read, by which a retried command is recognised.
         self.fingerprint = 0
 
     def keep_old_pairs(self, forget: Any) -> None:
@@ -45,6 +47,12 @@ class Collection:
         for batch in self.reader.read(forget, Schema("--forget", ("user",))):
             found = self.ids["users"].find(batch["user"])
             users[found[found >= 0]] = -1
+            self._remember("--forget", batch)
+            if len(strangers := np.flatnonzero(found < 0)):
+                log.warning(
+                    f"{len(strangers):,} users in --forget are not in the store, such as "
+                    f"{batch['user'].take(strangers[:3]).to_list()}."
+                )
             if FRIENDS in self.sources:
                 found = self.ids["pages"].find(batch["user"], self.sources.index(FRIENDS))
                 pages[found[found >= 0]] = -1
@@ -57,6 +65,13 @@ class Collection:
                 )
 
     def read_pages(self, source: Source, schema: Schema, space: int, mutual: bool) -> None:
+        if self.old and self.old.facts["sources"] and space >= len(self.old.facts["sources"]):
+            log.warning(
+                f"{source.label} starts a new source, {self.sources[space]!r}, whose ids are "
+                "not those of the "
+                f"others. To add to one instead, write --pages {self.sources[0]}=FILE."
+            )
+
         def add(batch: Batch) -> None:
             user, page = batch["user"], batch[schema.required[1]]
             for one, other in [(user, page), (page, user)][: 1 + mutual]:
@@ -84,19 +99,25 @@ class Collection:
         for batch in self.reader.read(source, schema):
             rows += batch["user"].size
             add(batch)
-            if "value" in batch:
-                parts = (
-                    batch["user"].data,
-                    batch[schema.required[1]].data,
-                    batch["value"].view(np.uint8),
-                )
-                self.fingerprint = checksum(
-                    repr([self.fingerprint, *map(checksum, parts)]).encode()
-                )
+            self._remember(schema.option, batch)
         if not rows and not self.old:
             raise InputError(
                 f"{source.label} holds no rows of data, so there is nothing to ingest."
             )
+
+    def _remember(self, option: str, batch: Batch) -> None:
+        arrays = [
+            one
+            for column in batch.values()
+            for one in (column if isinstance(column, Text) else [column])
+        ]
+        sums = [checksum(array.view(np.uint8)) for array in arrays]
+        self.fingerprint = checksum(repr([self.fingerprint, option, sums]).encode())
+
+    def is_retry(self) -> bool:
+        """Whether this repeats the store's last change, and would add to its values again."""
+        summed = any("data" in self.pairs[name].names for name in ("likes", "purchases"))
+        return bool(self.old and summed and self.fingerprint == self.old.facts["last_input"])
 
     def _add(self, relation: str, found: Fields) -> None:
         if self.old:

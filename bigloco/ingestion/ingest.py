@@ -74,9 +74,10 @@ def ingest(
             for data, kind in ((items, schema.ITEMS), (ratings, schema.RATINGS)):
                 for source in sources_of(data):
                     found.read_items(source, kind)
-            if old and found.fingerprint and found.fingerprint == old.facts["last_values"]:
+            if old and min_likes == 1 and found.is_retry():
                 log.warning(
-                    "The store's last ingest held these same values, so they were not added twice."
+                    "The store's last ingest read these very tables, so their values are "
+                    "not added twice."
                 )
                 return {"store": target.url, **old.facts, "inputs": reader.summaries}
             facts, changes = _build(found, writing, min_likes)
@@ -140,7 +141,7 @@ def _build(
         "revision": found.revision,
         "lineage": _lineage(found, orders, relations),
         "ordered_at": ordered_at,
-        "last_values": found.fingerprint,
+        "last_input": found.fingerprint,
     }
     return facts, changes
 

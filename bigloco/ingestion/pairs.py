@@ -119,6 +119,12 @@ def page_sources(
             "for each, "
             f"in that order, or name the ones you give, as in --pages {theirs[0]}=FILE."
         )
+    if unnamed and may_add and 0 < len(theirs) < len(tables) and tables[-1].name is None:
+        raise InputError(
+            f"The store's sources of pages are {', '.join(theirs)}, and there are more "
+            "tables than that. "
+            f"Name the source of each, old or new, as in --pages {theirs[0]}=FILE."
+        )
     names = [*theirs, *(f"pages{n + 1}" if n else "pages" for n in range(len(theirs), len(tables)))]
     named = [
         (table, schema.PAGES, table.name or name)
@@ -133,5 +139,6 @@ def page_sources(
                 f"{', '.join(known)}. To give several files for one source, repeat its name, "
                 f"as in --pages {known[0]}=FILE."
             )
-        known += [name] * (name not in known)
+        if name not in known:
+            known.append(name)
         yield table, kind, known.index(name)

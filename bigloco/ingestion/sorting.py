@@ -204,10 +204,15 @@ def _fold_into_firsts(
         np.minimum.at(fields["revision"], firsts, fields["revision"][repeats])
     if "time" in fields:
         times = fields["time"]
+        # Where one of a pair's entries has no time, only their order can say which is the latest.
+        untimed = np.zeros(len(times), bool)
+        untimed[firsts[(times[repeats] == NO_TIME) | (times[firsts] == NO_TIME)]] = True
         (np.maximum if latest_wins else np.minimum).at(times, firsts, times[repeats])
     if latest_wins:
         winners = np.arange(len(fields["indices"]))
-        latest = times[repeats] == times[firsts] if "time" in fields else slice(None)
+        latest = (
+            (times[repeats] == times[firsts]) | untimed[firsts] if "time" in fields else slice(None)
+        )
         np.maximum.at(winners, firsts[latest], repeats[latest])
         fields["data"] = fields["data"][winners]
     elif "data" in fields:

@@ -121,9 +121,11 @@ class Panel:
 
     def write_slab(self, number: int, start: int, values: np.ndarray) -> None:
         """Keep a `blank_slab` of whole tiles."""
-        for first, last in self.tiles(start, start + len(values)) if self.folder else ():
+        if not self.folder:
+            return
+        for first, last in self.tiles(start, start + len(values)):
             raw = values[first - start : last - start].reshape(-1).view(np.uint8)
-            (self.folder / f"{number}.{first}").write(raw, checksum(raw).to_bytes(4, "little"))  # type: ignore[operator]
+            (self.folder / f"{number}.{first}").write(raw, checksum(raw).to_bytes(4, "little"))
 
     def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         stop = self.rows if stop is None else stop

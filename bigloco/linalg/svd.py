@@ -126,7 +126,8 @@ def randomized_svd(
     projected = (projected + projected.T) / 2
     image_gram = gram + 2.0 * shift * projected - float(shift) ** 2 * overlap
     squares, rotation = _extract(overlap, projected, image_gram if left else None)
-    if change > tolerance:
+    converged = change <= (iteration.tolerance or _USUAL_TOLERANCE)
+    if not converged:
         log.warning(
             f"The SVD stopped at --max-passes {number}, with its energy still changing by "
             f"{change:.2g}."
@@ -134,7 +135,7 @@ def randomized_svd(
     report = {
         "passes": number,
         "resumed_after_pass": resumed,
-        "converged": change <= tolerance,
+        "converged": converged,
         "last_change": change,
         "tolerance": tolerance,
     }

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -113,10 +114,10 @@ class Basis:
         if rank is None or rank >= self.rank:
             return whole
         tables = {name: getattr(whole, name) for name in ("pages", "by_liker")}
-        cut = {
+        cut: dict[str, Any] = {
             name: self._space.transform(t, t.rows, np.eye(rank)) for name, t in tables.items() if t
         }
-        return replace(whole, **cut)  # type: ignore[arg-type]
+        return replace(whole, **cut)
 
 
 def scale_rows(first: int, tile: np.ndarray, scale: np.ndarray) -> list[np.ndarray]:

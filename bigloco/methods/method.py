@@ -94,7 +94,9 @@ class Method:
             data.count("users") + data.count("pages")
         ) + _BYTES_PER_ITEM * data.count("items")
         held += needs.held + scored * cls.scoring_bytes(data, rank) + friends.bytes_needed(data)
-        job = f"{'Tuning' if scored else 'Fitting'} {cls.name}" + f" at rank {rank}" * bool(rank)
+        job = f"{'Tuning' if scored else 'Fitting'} {cls.name}" + (
+            f" at rank {rank}" if rank else ""
+        )
         return make_plan(replace(needs, held=held), data.runtime, job)
 
     def parts(self, settings: Settings) -> dict[str, Any]:

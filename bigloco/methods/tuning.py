@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from itertools import product
+from functools import partial
+from itertools import product, takewhile
 from typing import Any
 
 import numpy as np
@@ -164,77 +165,68 @@ def tune(method: type[Method], data: Training) -> tuple[Settings, dict[str, Any]
     if not split:
         if request.tunes:
             log.info("There are too few users to tune on, so the settings are the usual ones.")
-        return settings | (
-            {"rank": min(settings["rank"], ceilings[0])} if "rank" in request.free else {}
-        ), None
+        if "rank" in request.free:
+            settings["rank"] = min(settings["rank"], ceilings[0])
+        return settings, None
 
     training, sample = split
-    best: tuple[float, Settings] = (-1, settings)
-    trials: list[dict[str, Any]] = []
-    report = {}
+    report: dict[str, Any] = {"map": -1, "users": len(sample.users), "trials": []}
     for ceiling in ceilings:
-        if trials and not fits(method, data, ceiling):
+        if ceiling != ceilings[0] and not fits(method, data, ceiling):
             log.info(f"Rank {ceiling} does not fit the memory budget, so it is not tried.")
             break
-        log.info(
-            f"Tuning {method.name}"
-            + f" up to rank {ceiling}" * bool(ceiling)
-            + f" on {len(sample.users):,} held-out users."
-        )
+        reach = f" up to rank {ceiling}" if ceiling else ""
+        log.info(f"Tuning {method.name}{reach} on {len(sample.users):,} held-out users.")
         fitted = method(training, ceiling, scored=True)
         with progress.stage("Trying settings") as advance:
-
-            def judge(settings: Settings) -> np.ndarray:
-                advance(1)
-                return precision_of(fitted.lists(sample, settings), sample)  # noqa: B023, F821
-
-            search = Search(judge)
-            settings, still_gaining = _search_stage(search, request, best[1], ceiling, method.reach)
-        if search.mean(settings) > best[0] * (1 + _NEGLIGIBLE):
-            best = (search.mean(settings), settings)
+            search = Search(partial(_judge, fitted, sample, advance))
+            found, still_gaining = _search_stage(search, request, settings, ceiling, method.reach)
+        if search.mean(found) > report["map"] * (1 + _NEGLIGIBLE):
+            settings, report["map"] = found, search.mean(found)
         popular = Scorer(Model(*fitted.popularity)).top(sample.likes, DEPTH, sample.seen).items
-        report = {
-            "users": len(sample.users),
-            "popularity_map": float(precision_of(popular, sample).mean()),
-        }
-        trials += search.trials("map")
+        report["popularity_map"] = float(precision_of(popular, sample).mean())
+        report["trials"] += search.trials("map")
         del fitted, search
         budget.release_freed_memory()
         if not still_gaining:
             break
-    return best[1], {"map": best[0], **report, "trials": trials}
+    return settings, report
+
+
+def _judge(
+    fitted: Method, sample: Sample, advance: progress.Advance, settings: Settings
+) -> np.ndarray:
+    advance(1)
+    return precision_of(fitted.lists(sample, settings), sample)
 
 
 def _search_stage(
     search: Search, request: Request, start: Settings, ceiling: int, reach: int
 ) -> tuple[Settings, bool]:
-    """The best settings up to one rank, and whether that rank still gains on the one below."""
-    free, settings = dict(request.free), dict(start)
+    """The best settings up to one rank, and whether that rank still gains on half of it."""
     # Votes rule out the quick way of scoring, so their weight is tuned last, and alone.
-    votes = {"friend_weight": free.pop("friend_weight")} if "friend_weight" in free else {}
-    vote_weight = (
-        {"friend_weight": settings.pop("friend_weight")} if "friend_weight" in settings else {}
-    )
-    ranks: tuple[float, ...] = ()
+    free = {name: axis for name, axis in request.free.items() if name != "friend_weight"}
+    settings = {name: value for name, value in start.items() if name != "friend_weight"}
     if "rank" in free:
         ranks = (*(rank for rank in free["rank"].values if rank < ceiling), ceiling)
         settings["rank"] = min(free["rank"].start, ceiling)
         free["rank"] = replace(free["rank"], values=ranks)
-    grid = [
-        settings | dict(zip(request.listed, values, strict=True))
-        for values in product(*request.listed.values())
-    ]
     if free or request.listed:
-        settings = search.climb(max(grid, key=search.mean), free, reach)
-    peak = search.mean(settings) if ranks else 0
-    lower = [{**settings, "rank": rank} for rank in reversed(ranks) if rank < settings["rank"]]
-    still_gaining = (
-        bool(lower)
-        and settings["rank"] == ceiling
-        and peak > search.mean(lower[0]) * (1 + _WORTHWHILE)
-    )
-    for smaller in lower:
-        if search.mean(smaller) < peak * (1 - _NEGLIGIBLE):
-            break
-        settings = smaller
-    return search.climb(settings | vote_weight, votes, len(friends.WEIGHTS)), still_gaining
+        grid = product(*request.listed.values())
+        listed = [settings | dict(zip(request.listed, values, strict=True)) for values in grid]
+        settings = search.climb(max(listed, key=search.mean), free, reach)
+
+    still_gaining = False
+    if "rank" in free:
+
+        def score_at(rank: float) -> float:
+            return search.mean({**settings, "rank": rank})
+
+        halves = [rank for rank in ranks if rank <= ceiling / 2]
+        if settings["rank"] > ceiling / 2 and halves:
+            still_gaining = score_at(settings["rank"]) > score_at(halves[-1]) * (1 + _WORTHWHILE)
+        enough = search.mean(settings) * (1 - _NEGLIGIBLE)
+        lower = [rank for rank in reversed(ranks) if rank <= settings["rank"]]
+        *_, settings["rank"] = takewhile(lambda rank: score_at(rank) >= enough, lower)
+    votes = {name: axis for name, axis in request.free.items() if name not in free}
+    return search.climb(start | settings, votes, len(friends.WEIGHTS)), still_gaining

@@ -192,13 +192,23 @@ def from_store(
     )
 
 
-def with_exclusions(audience: Audience, runtime: Runtime, reader: Reader, table: Any) -> Audience:
+def with_exclusions(
+    audience: Audience, runtime: Runtime, reader: Reader, table: Any, model: Snapshot
+) -> Audience:
     users, items = audience.users.load(), audience.items.load()
-    pairs, rows = Pairs(runtime, Room(runtime, [users, items])), 0
+    pairs, known = (
+        Pairs(runtime, Room(runtime, [users, items])),
+        StoredIds.open(model, "items").load(),
+    )
+    rows = matches = 0
     for batch in reader.read(table, Schema("--exclude", ("user", "item"))):
-        rows += batch["user"].size
-        pairs.add(entries(batch, users.find(batch["user"]), items.add(batch["item"])))
-    if rows and not pairs.size:
-        log.warning("No user in --exclude is among those being scored.")
+        numbers = users.find(batch["user"])
+        pairs.add(entries(batch, numbers, items.add(batch["item"])))
+        rows, matches = (
+            rows + len(numbers),
+            matches + ((numbers | known.find(batch["item"])) >= 0).sum(),
+        )
+    if rows and not matches:
+        log.warning("No row of --exclude has both a user being scored and an item of the model.")
     excluded = [*audience.excluded, _spill(pairs, len(users), len(items))]
     return replace(audience, items=items.save(runtime.new_folder()), excluded=excluded)

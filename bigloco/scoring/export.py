@@ -1,14 +1,16 @@
 """`export`: a model's vectors as Parquet, for a vector index."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any, Unpack
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
-from bigloco.errors import InputError
+from bigloco.errors import InputError, StorageError
 from bigloco.kernels.text import Text
 from bigloco.runtime.executor import Resources, one_ahead, open_runtime
 from bigloco.runtime.location import Location, PathLike, locate
@@ -19,8 +21,9 @@ from bigloco.scoring.scorer import STEP_VALUES, one_hot
 from bigloco.store.snapshot import pinned
 from bigloco.tables.cells import as_arrow
 from bigloco.tables.reader import open_reader
-from bigloco.tables.writer import check_output, open_writer
+from bigloco.tables.writer import open_writer
 
+_MARK = {b"written_by": b"bigloco export"}
 #: Columns of ids, and their vectors.
 Vectors = Iterator[tuple[list[Text], np.ndarray]]
 
@@ -40,7 +43,15 @@ def export(
     dimension, which holds the bias for items, 1 for users and 0 for pages.
     """
     folder, resources["scheduler"] = locate(out), None
-    check_output(folder / "users.parquet", pages, friends)
+    older = [
+        file
+        for kind in ("items", "pages", "users")
+        if (file := folder / f"{kind}.parquet").exists()
+    ]
+    if foreign := [file for file in older if not _holds_vectors(file)]:
+        raise StorageError(
+            f"{foreign[0]} is not from an export, so it is left alone. Name another folder."
+        )
     with (
         pinned(model, "model") as snapshot,
         open_runtime(writes=folder, **resources) as runtime,
@@ -75,7 +86,16 @@ def export(
             counts["users"] = _write(
                 folder / "users.parquet", ["user"], size, 1, _users(loaded, given, step)
             )
+    for file in older:  # Another model's vectors must not stay beside these.
+        if file.name.removesuffix(".parquet") not in counts:
+            file.remove()
     return {"out": folder.url, "dimensions": size, **counts, "inputs": reader.summaries}
+
+
+def _holds_vectors(file: Location) -> bool:
+    with suppress(pa.ArrowException), file.open() as stream:
+        return pq.read_schema(stream).metadata == _MARK
+    return False
 
 
 def _items(loaded: Recommender, step: int) -> Vectors:
@@ -112,7 +132,9 @@ def _users(loaded: Recommender, given: audience.Audience, step: int) -> Vectors:
 
 
 def _write(file: Location, names: list[str], size: int, filler: int, batches: Vectors) -> int:
-    schema = pa.schema(dict.fromkeys(names, pa.string()) | {"vector": pa.list_(pa.float32(), size)})
+    schema = pa.schema(
+        dict.fromkeys(names, pa.string()) | {"vector": pa.list_(pa.float32(), size)}, _MARK
+    )
     rows = 0
     with open_writer(file, schema) as writer:
         for ids, vectors in one_ahead(batches):

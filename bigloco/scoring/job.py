@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -35,6 +36,8 @@ class Leg:
     #: For a warm model.
     user_numbers: Array | None = None
     item_names: StoredIds | None = None
+    #: Whether the next model has eligible items that this has not, and so takes over short lists.
+    lacks_items: bool = False
 
 
 class _Loaded:
@@ -84,7 +87,7 @@ class Job:
         users = audience.users.load(start, stop).text
         excluded = [rows_of(matrix, start, stop) for matrix in audience.excluded]
         for number, leg in enumerate(self.legs):
-            loaded = self.memo.get(number, lambda: _Loaded(leg))  # noqa: B023
+            loaded = self.memo.get(number, partial(_Loaded, leg))
             barred = united(
                 [renumbered(block, loaded.item_numbers) for block in excluded], stop - start
             )
@@ -100,8 +103,11 @@ class Job:
                     known = np.flatnonzero(loaded.scorer.known(rows))
                     mine, rows = mine[known], rows.take(known)
                 mine += first
-                waiting[mine] = False
                 ranking = loaded.scorer.top(rows, self.top, barred.take(mine))
+                if leg.lacks_items:
+                    full = (ranking.items >= 0).sum(axis=1) == self.top
+                    mine, ranking = mine[full], Ranking(*(part[full] for part in ranking))
+                waiting[mine] = False
                 counts[f"by {leg.model.facts['method']}"] += int(ranking.known.sum())
                 counts["by popularity"] += int((~ranking.known).sum())
                 tables.append(self._table(loaded, users.take(mine), ranking))

@@ -13,6 +13,7 @@ from bigloco.kernels.text import Text
 from bigloco.model.storage import in_memory
 from bigloco.runtime.executor import Resources, open_runtime
 from bigloco.runtime.location import PathLike, locate
+from bigloco.runtime.progress import log
 from bigloco.scoring.online import load_within
 from bigloco.scoring.scorer import STEP_VALUES, Scorer, one_hot
 from bigloco.store.snapshot import pinned
@@ -98,7 +99,7 @@ def predict(
     """
     target = None if out is None else locate(out)
     if target:
-        check_output(target, pairs)
+        check_output(target, pairs, skip_bad_rows)
     resources["scheduler"] = None
     with ExitStack() as stack:
         snapshot = stack.enter_context(pinned(model, "model"))
@@ -106,6 +107,10 @@ def predict(
             raise InputError(
                 f"A {snapshot.facts['method']} model scores users by their pages, not their ids. "
                 "Use `bigloco recommend`, or fit a warm model such as --method lfm."
+            )
+        if snapshot.facts["method"] in ("svd", "als") and "rating_scale" in snapshot.facts:
+            log.warning(
+                "This model counts a missing rating as 0, so it predicts too low. Use --method lfm."
             )
         loaded = load_within(snapshot, stack.enter_context(open_runtime(**resources)))
         reader, predictor = (

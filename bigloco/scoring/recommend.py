@@ -64,13 +64,17 @@ def recommend(
         raise InputError("--users chooses among a store's users, so it needs --store.")
     if top < 1:
         raise InputError(f"--top must be at least 1, not {top}.")
+    if out == "-":
+        raise InputError(
+            "To print the recommendations, leave out --out; --json gives them as JSON."
+        )
     target = None if out is None else locate(out)
     as_folder = bool(
         target
         and ("." not in target.name or os.fspath(out or "").endswith("/") or target.is_folder())
     )
     if target and not as_folder:
-        check_output(target, pages, friends, users, allow, deny, exclude, item_names)
+        check_output(target, pages, friends, users, allow, deny, exclude, item_names, skip_bad_rows)
     with ExitStack() as stack:
         models = [
             stack.enter_context(pinned(path, "model")) for path in (warm_model, model) if path
@@ -94,14 +98,14 @@ def recommend(
             else:
                 audience = audiences.from_tables(runtime, reader, models[-1], pages, friends)
             if exclude is not None:
-                audience = audiences.with_exclusions(audience, runtime, reader, exclude)
+                audience = audiences.with_exclusions(audience, runtime, reader, exclude, models[-1])
             legs = _prepare_legs(models, audience, runtime, reader, allow, deny, item_names)
         budget.release_freed_memory()
         if not audience.size:
-            progress.log.warning(
-                "There are no users to score."
-                + " Try --users all." * (bool(data) and users is None)
+            hint = (
+                " The store has no cold users; try --users all." if data and users is None else ""
             )
+            progress.log.warning(f"There are no users to score.{hint}")
 
         job, extra = Job(audience, legs, top), {}
         if target and as_folder:
@@ -178,8 +182,12 @@ def _prepare_legs(
 
     legs = []
     for model, mine in zip(models, numbers, strict=True):
-        arrays = (eligible[mine].view(np.uint8), translate(audience.items, every.take(mine)))
-        leg = Leg(model, *(write_array(runtime.new_folder(), array) for array in arrays))  # type: ignore[arg-type]
+        item_numbers = translate(audience.items, every.take(mine))
+        leg = Leg(
+            model,
+            write_array(runtime.new_folder(), eligible[mine].view(np.uint8)),
+            write_array(runtime.new_folder(), item_numbers),
+        )
         if model.facts["reads"] == "users":
             found = translate(audience.users, audiences.load_inputs(model, runtime))
             if len(found) and found.max() < 0 and model is models[-1]:
@@ -187,6 +195,8 @@ def _prepare_legs(
                     f"The model {model.root} knows none of the store's users. Fit it on this store."
                 )
             leg = replace(leg, user_numbers=write_array(runtime.new_folder(), found))
+        if model is not models[-1] and eligible[mine].sum() < eligible.sum():
+            leg = replace(leg, lacks_items=True)
         if named:
             leg = replace(leg, item_names=Ids(named.take(mine)).save(runtime.new_folder()))
         legs.append(leg)

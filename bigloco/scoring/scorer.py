@@ -47,8 +47,9 @@ class Embedder:
 
     def __init__(self, factors: Factors) -> None:
         self.factors = factors
-        rare = factors.likers is not None
-        self._likers = in_memory(factors.likers, factors.pages.shape[0]) if rare else Block.empty(0)  # type: ignore[arg-type]
+        self._likers = Block.empty(0)
+        if factors.likers is not None:
+            self._likers = in_memory(factors.likers, factors.pages.shape[0])
 
     def __call__(self, weighted: Block) -> np.ndarray:
         factors, parts = self.factors, []
@@ -102,10 +103,11 @@ class Scorer:
 
     def __init__(self, model: Model, eligible: np.ndarray | None = None) -> None:
         factors, count = model.factors, len(model.order)
+        self.item_factors: np.ndarray | None = None
         if factors and factors.items is not None:
-            factors = replace(factors, items=dense(factors.items))
+            self.item_factors = dense(factors.items)
+            factors = replace(factors, items=self.item_factors)
         self.model = replace(model, factors=factors)
-        self.item_factors: np.ndarray | None = factors.items if factors else None  # type: ignore[assignment]
         self.embedder = Embedder(factors) if factors else None
         self.teller = model.votes and _Teller(
             model.votes, count, model.facts.get("reads") != "users"
@@ -114,6 +116,8 @@ class Scorer:
         # An item that no training user bought is one that the model has never heard of.
         eligible = (model.popularity > 0) & (True if eligible is None else eligible)
         scanned = self.item_factors if self._low_rank else None
+        #: The values that scoring holds for each user.
+        self._width = count if scanned is None else scanned.shape[1]
         self._catalogue = Catalogue(model.order, eligible, scanned, model.bias)
         no_factors = np.empty((count, 0), np.float32)
         self._popular = Catalogue(model.order, eligible, no_factors, model.popularity)
@@ -165,9 +169,9 @@ class Scorer:
         ranking = Ranking(
             np.empty((rows.rows, size), np.int32), np.empty((rows.rows, size), np.float32), known
         )
-        width = self.item_factors.shape[1] if self._low_rank else len(self.model.order)  # type: ignore[union-attr]
-        step, users = max(STEP_VALUES // max(width, 1), 1), np.flatnonzero(known)
-        if features is None and self._low_rank and isinstance(self.model.factors.pages, Panel):  # type: ignore[union-attr]
+        step, users = max(STEP_VALUES // max(self._width, 1), 1), np.flatnonzero(known)
+        in_panels = self.model.factors and isinstance(self.model.factors.pages, Panel)
+        if features is None and self._low_rank and in_panels:  # Read them once, not at each step.
             features = self.features(rows)
         for start in range(0, len(users), step):
             some = users[start : start + step]

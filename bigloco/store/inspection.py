@@ -37,8 +37,9 @@ def verify(path: PathLike, **resources: Unpack[Resources]) -> dict[str, Any]:
         ]
         faults = [fault for found in runtime.run(tasks, "Verifying") for fault in found]
     if faults:
-        rest = [f"... and {len(faults) - _MOST_NAMED} more."] * (len(faults) > _MOST_NAMED)
-        raise DamageError("\n".join(faults[:_MOST_NAMED] + rest))
+        if len(faults) > _MOST_NAMED:
+            faults[_MOST_NAMED:] = [f"... and {len(faults) - _MOST_NAMED} more."]
+        raise DamageError("\n".join(faults))
     chunks = sum(len(array.checksums) for array in arrays)
     return {"kind": snapshot.kind, "path": snapshot.root.url, "ok": True, "chunks": chunks}
 

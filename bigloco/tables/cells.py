@@ -73,7 +73,11 @@ def to_ids(cells: Cells, role: str) -> pa.Array:
                 "is not whole or is too large to be exact. Export the ids as text or integers."
             )
         column = pa.array(numbers, from_pandas=True).cast(pa.int64())
+    if isinstance(column.type, pa.UuidType):
+        return pa.array([one and str(one) for one in column.to_pylist()], TEXT)
     try:
+        if pa.types.is_decimal(column.type):
+            column = column.cast(pa.decimal256(76, 0))
         return column.cast(TEXT)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         raise InputError(
@@ -130,6 +134,12 @@ def to_times(column: pa.Array) -> np.ndarray:
         stamps = column.cast(pa.timestamp("ms", getattr(column.type, "tz", None)), safe=False)
         return as_numpy(stamps.cast(pa.int64()).fill_null(NO_TIME))
     numbers = to_floats(column)
+    if ((numbers >= 19000101) & (numbers <= 21001231)).all():
+        # Not seconds, unless everything happened in August 1970.
+        dates = pc.replace_substring_regex(
+            as_arrow(numbers.astype(np.int64)).cast(TEXT), r"^(....)(..)", r"\1-\2-"
+        )
+        return to_times(_cast_matching(dates, _ISO_TIME, pa.timestamp("ms")))
     # Seconds stay below 10^11 until the year 5138; each finer unit is a thousand times larger.
     unit = np.searchsorted([1e11, 1e14, 1e17], np.abs(numbers), "right")
     readable = np.abs(numbers) < 1e19

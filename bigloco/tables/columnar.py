@@ -18,6 +18,12 @@ _BATCH_ROWS = 1 << 17
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
+def _in_order(columns: pa.Schema) -> list[str]:
+    """pandas shows its index first, but stores it last."""
+    index = (columns.pandas_metadata or {}).get("index_columns", [])
+    return sorted(columns.names, key=lambda name: name not in index)
+
+
 def _choose(
     names: list[str], schema: Schema, source: Source, label: str, summary: dict[str, Any]
 ) -> dict[str, str]:
@@ -63,7 +69,7 @@ def read_parquet(
             parquet = pq.ParquetFile(
                 stream, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
             )
-            stored = parquet.schema_arrow.names
+            stored = _in_order(parquet.schema_arrow)
             chosen = _choose(
                 list(dict.fromkeys([*stored, *constants])), schema, source, label, summary
             )
@@ -81,11 +87,12 @@ def read_parquet(
 def read_frame(schema: Schema, source: Source, summary: dict[str, Any]) -> Iterator[Cells]:
     """A pandas, polars or Arrow table, or a dict of columns."""
     try:
-        table = pa.table(source.data)
+        named_index = getattr(getattr(source.data, "index", None), "name", None)
+        table = pa.table(source.data.reset_index() if named_index else source.data)
     except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
         raise InputError(
             f"Cannot read {source.label} as a table ({error}). Pass a path, a matrix, or a table "
             "whose id columns are all text or all integers."
         ) from None
-    chosen = _choose(table.column_names, schema, source, source.label, summary)
+    chosen = _choose(_in_order(table.schema), schema, source, source.label, summary)
     yield from _cells(iter(table.to_batches(_BATCH_ROWS)), chosen, {}, source.label)

@@ -97,7 +97,7 @@ def _batch(
     return Cells(
         label,
         columns,
-        {role: dialect.names and dialect.names[at] for role, at in positions.items()},  # type: ignore[misc]
+        {role: dialect.names[at] if dialect.names else None for role, at in positions.items()},
         table[rows, LINE] + 1,
         "line",
         lambda row: raw[slice(*table[rows[row] : rows[row] + 2, START])].decode().rstrip("\r\n"),

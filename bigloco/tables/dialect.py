@@ -130,7 +130,7 @@ def _choose_delimiter(
     after_commas = [cell for row in samples.get(",", [])[1:] for cell in row.cells[1:]]
     if len(best) > 1 and "," in best and all(re.match(r"\d+(\W|$)", c) for c in after_commas):
         best.remove(",")  # Those are decimal commas.
-    if len(best) > 1 and "\t" not in best:
+    if len(best) > 1 and best[0] not in ("\t", "::"):  # Those two are never chance.
         raise InputError(
             f"{label} splits evenly at both {best[0]!r} and {best[1]!r}. "
             f"Say which one separates its columns: --delimiter '{best[0]}'"
@@ -138,28 +138,30 @@ def _choose_delimiter(
     return best[0] if best else "\t"
 
 
+def _stands_out(cell: str, below: list[str]) -> bool:
+    """A word above cells that all have digits, or a word and a number above plain numbers."""
+    if re.fullmatch(r"[^\W\d]{2,}[ _]?\d", cell):
+        return all(map(str.isdecimal, below))
+    return not re.search(r"\d", cell) and all(re.search(r"\d", one) for one in below)
+
+
 def _looks_like_header(first: _Row, rest: list[_Row], schema: Schema, label: str) -> bool:
     """Whether the first row is a header, when it does not name every role."""
-    needed = len(schema.required)
-    cells = [(place, cell) for place, cell in enumerate(first.cells) if cell]
-    below = {
-        place: [row.cells[place] for row in rest if place < len(row.cells)] for place, _ in cells
-    }
-    fresh = {place: cell for place, cell in cells if _shape(cell) not in map(_shape, below[place])}
-    roles = {usual_role(cell) for cell in fresh.values()} - {None}
-    odd = [
-        place
-        for place, cell in fresh.items()
-        if not re.search(r"\d", cell)
-        and rest
-        and all(re.search(r"\d", one) for one in below[place])
-    ]
-    suffixed = any(re.search(r"[a-z]I[dD]$|[ _][iI][dD]$", cell) for cell in fresh.values())
-    if len(fresh) == len(cells) and (
-        "user" in roles or len(roles) > 1 or suffixed or len(odd) + len(roles) > 1 < needed
+    cells = {place: cell for place, cell in enumerate(first.cells) if cell}
+    below = {at: [row.cells[at] for row in rest if at < len(row.cells)] for at in cells}
+    if not first.cells[0] and [*cells.values()] == [str(n) for n in range(len(cells))]:
+        return True  # pandas writes this above a frame without names.
+    if first.filled < len(schema.required) or any(
+        _shape(cells[at]) in map(_shape, below[at]) for at in cells
     ):
+        return False
+    roles = {usual_role(cell) for cell in cells.values() if not re.search(r"\d", cell)} - {None}
+    odd = [at for at, cell in cells.items() if rest and _stands_out(cell, below[at])]
+    suffixed = any(re.search(r"[a-z]I[dD]$|[ _][iI][dD]$", cell) for cell in cells.values())
+    if "user" in roles or suffixed or len(odd) + len(roles) > 1:
         return True
-    if len(fresh) == len(cells) and (roles or (odd and len(rest) >= _ENOUGH_ROWS)):
+    numbered = any(re.search(r"\d", cell) for at, cell in cells.items() if at not in odd)
+    if (roles and not numbered) or (odd and len(rest) >= _ENOUGH_ROWS):
         raise InputError(
             f"{label}, line {first.line + 1}: {', '.join(first.cells)!r} could be a header or "
             "data. Pass --header or --no-header."
@@ -214,5 +216,5 @@ def _is_preamble(row: _Row, width: int, delimiter: str) -> bool:
             row.cells[0][1:2] in ("", " ", "#") or row.filled < min(width, 2) or row.width != width
         )
     if delimiter == " ":
-        return row.width != width and row.width > 1 and not re.match(r"\d", row.cells[0])
+        return row.width != width and row.width > 1 and not re.search(r"\d", row.cells[0])
     return width > 1 and row.filled == 1 and (row.is_prose or row.cells[0].startswith("sep="))

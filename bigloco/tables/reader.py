@@ -55,6 +55,8 @@ class Reader:
 
     def read(self, data: Any, schema: Schema) -> Iterator[Batch]:
         """The batches of a table, of each of a list of tables, or of none for None."""
+        if len(schema.required) == 1 and _is_list_of_ids(data):
+            data = {schema.required[0]: list(map(str, data))}
         for source in sources_of(data):
             yield from self._read(source, schema)
 
@@ -109,6 +111,13 @@ class Reader:
             "content": cells.original(row) if cells.original else shown,
         }
         self.bad_rows.write(json.dumps(record).encode() + b"\n")
+
+
+def _is_list_of_ids(data: Any) -> bool:
+    listed = (
+        isinstance(data, list | tuple | set | frozenset) or len(getattr(data, "shape", ())) == 1
+    )
+    return listed and all(isinstance(one, str | int | np.integer) for one in data)
 
 
 @contextmanager
@@ -183,7 +192,7 @@ def _expand_lists(cells: Cells, schema: Schema, source: Source) -> Cells:
         column = _split_cells(column.cast(TEXT), separator)
     elif is_text(column) and separator is None:
         _refuse_hidden_lists(cells, role)
-    if not pa.types.is_nested(column.type) or pa.types.is_struct(column.type):
+    if not pa.types.is_nested(column.type) or not hasattr(column.type, "value_type"):
         return cells
     # An empty list holds no pair, but a row that is bad anyway must still be reported.
     broken = np.logical_or.reduce(

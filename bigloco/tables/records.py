@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import pyarrow as pa
 from bigloco.errors import InputError
 from bigloco.tables.cells import TEXT, Cells
 from bigloco.tables.delimited import check_line_length
-from bigloco.tables.schema import ID_ROLES, Schema
+from bigloco.tables.schema import ID_ROLES, Schema, usual_role
 from bigloco.tables.source import MAX_LINE_BYTES, Source
 
 _BATCH_ROWS = 20_000
@@ -44,7 +44,7 @@ def _parse(line: str) -> Any:
 
 
 def _records(pieces: Iterator[bytes], label: str, document: bool) -> Iterator[tuple[int, str, Any]]:
-    """Each record with its place and text. A document is a list of them, or a map of lists."""
+    """Each record with its place and text. A `document` may be one JSON value instead of lines."""
     lines = _lines(pieces, label)
     head = list(islice(lines, 2))
     if not document or not head or (len(head) == 2 and _parse(head[0][1]) is not None):
@@ -57,11 +57,24 @@ def _records(pieces: Iterator[bytes], label: str, document: bool) -> Iterator[tu
             raise InputError(f"{label} is over the limit for one JSON document. Use JSON Lines.")
     whole = _parse("".join(parts))
     if isinstance(whole, dict):
-        is_map = all(isinstance(value, list) for value in whole.values())
-        whole = [list(pair) for pair in whole.items()] if is_map else [whole]
+        whole = _unfold(whole)
     if not isinstance(whole, list):
         raise InputError(f"{label} is neither valid JSON nor JSON Lines. It may be cut short.")
-    yield from ((number, str(record), record) for number, record in enumerate(whole, 1))
+    for number, record in enumerate(whole, 1):
+        yield number, str(record), [record] if isinstance(record, str) else record
+
+
+def _unfold(document: dict[str, Any]) -> list[Any]:
+    """The records of named columns, of one record, or of a map from ids to something."""
+    if not any(map(usual_role, document)) or any(key[-1:].isdecimal() for key in document):
+        return [list(pair) for pair in document.items()]
+    if not all(isinstance(value, list) for value in document.values()):
+        return [document]
+    rows = zip_longest(*document.values())
+    return [
+        row[0] if isinstance(row[0], dict) else dict(zip(document, row, strict=True))
+        for row in rows
+    ]
 
 
 def _cell(value: Any, is_id: bool) -> str | None:

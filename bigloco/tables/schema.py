@@ -9,16 +9,17 @@ from bigloco.tables.source import Source
 #: The usual names of each role, less any "id" at the end. The first outranks the others.
 _USUAL = {
     "user": "user uid u customer member account visitor reader buyer client person shopper "
-    "username userkey from source src fromnode user1 usera id1 node1 numericid1 follower trustor",
+    "username",
+    "origin": "from source src fromnode user1 usera id1 node1 numericid1 follower trustor",
     "page": "page tag like liked likedpage feature interest group friend topic keyword",
     "friend": "friend to target dst tonode user2 userb id2 node2 numericid2 followee trustee",
     "item": "item iid product sku article artist movie film book song track game asin isbn "
     "purchase purchased bought",
-    "rating": "rating ratingvalue rate stars score",
+    "rating": "rating ratingvalue rate stars score overall",
     "value": "value weight count plays playcount quantity",
     "time": "time timestamp ts date datetime createdat created eventtime purchasedat likedat "
     "ratedat purchasetime purchasedate orderdate",
-    "name": "name title label tagvalue tagname pagename itemname productname description",
+    "name": "name title label tagvalue tagname pagename itemname productname movietitle",
 }
 USUAL_NAMES = {role: words.split() for role, words in _USUAL.items()}
 USUAL_NAMES["id"] = ["id", *USUAL_NAMES["page"], *USUAL_NAMES["item"]]
@@ -34,7 +35,7 @@ def plain(name: str) -> str:
 def _rank(name: str, role: str) -> int | None:
     """How well a name suits a role: lower is better, None is not at all."""
     word = plain(name)
-    bare = re.sub(r"^id(?=...)|(?<=..)ids?$", "", word)
+    bare = re.sub(r"^id(?=...)|(?<=..)(ids?|code|key)$", "", word)
     for spelling in (word, bare, bare.removesuffix("s")):
         if spelling in USUAL_NAMES[role]:
             # "userID" beats "username", and "tagID" beats "tag".
@@ -54,9 +55,21 @@ class Schema:
     required: tuple[str, ...]
     optional: tuple[str, ...] = ()
 
+    def _rank(self, name: str, role: str) -> int | None:
+        """Between friends, the user may also be named as where a link comes from."""
+        rank = _rank(name, role)
+        return (
+            _rank(name, "origin")
+            if rank is None and role == "user" and "friend" in self.required
+            else rank
+        )
+
     def named_roles(self, names: list[str]) -> int:
         """How many of the required roles have a column with a usual name."""
-        return sum(any(_rank(name, role) is not None for name in names) for role in self.required)
+        # Alone on its line, a word such as "book" could just as well be an id.
+        worst = 2 if len(names) == 1 else 3
+        ranks = [[self._rank(name, role) for name in names] for role in self.required]
+        return sum(any(rank is not None and rank <= worst for rank in row) for row in ranks)
 
     def find_columns(
         self, source: Source, label: str, names: list[str] | None, width: int
@@ -72,13 +85,8 @@ class Schema:
             if role not in chosen and (position := self._by_name(role, label, names, found)):
                 found[role] = position[0]
         free = [position for position in range(width) if position not in found.values()]
-        if names:
-            free.sort(
-                key=lambda position: (
-                    usual_role(names[position]) in ("time", "value", "rating"),
-                    plain(names[position]) in _ROW_NUMBERS and width > len(self.required),
-                )
-            )
+        if missing := [role for role in self.required if role not in found]:
+            free = self._by_order(missing, free, label, names, found)
         for role in self.required:
             if role not in found and not free:
                 raise InputError(
@@ -88,6 +96,41 @@ class Schema:
                 )
             found[role] = found[role] if role in found else free.pop(0)
         return {role: found[role] for role in (*self.required, *self.optional) if role in found}
+
+    def _by_order(
+        self,
+        missing: list[str],
+        free: list[int],
+        label: str,
+        names: list[str] | None,
+        found: dict[str, int],
+    ) -> list[int]:
+        """The columns for the roles that no name settled, unless their order cannot be trusted."""
+        alone = len(self.required) == 1
+        if names and len(free) > len(missing):
+            if alone and "id" in map(plain, names):
+                return [list(map(plain, names)).index("id")]
+            likely = [
+                position
+                for position in free
+                if usual_role(names[position]) not in ("time", "value", "rating")
+                and plain(names[position]) not in _ROW_NUMBERS
+            ]
+            free = likely if len(likely) >= len(missing) else free
+        if len(free) > len(missing):
+            order = [
+                found[role] if role in found else free[missing.index(role)]
+                for role in self.required
+            ]
+            if order != sorted(order) or (alone and not names):
+                shown = [repr(names[at]) if names else f"column {at + 1}" for at in free[:2]]
+                raise InputError(
+                    f"In {label}, either {shown[0]} or {shown[1]} could be the {missing[0]}. "
+                    "Say which "
+                    f"with {self.option}-columns {missing[0]}=COLUMN; for whole lines, pass "
+                    "--delimiter tab."
+                )
+        return free
 
     def _choices(self, source: Source) -> dict[str, str]:
         chosen, roles = source.chosen_columns(), (*self.required, *self.optional)
@@ -112,7 +155,7 @@ class Schema:
         ranks = {
             position: rank
             for position, name in enumerate(names or [])
-            if position not in found.values() and (rank := _rank(name, role)) is not None
+            if position not in found.values() and (rank := self._rank(name, role)) is not None
         }
         best = [position for position, rank in ranks.items() if rank == min(ranks.values())]
         if len(best) > 1 and role != "time" and names:

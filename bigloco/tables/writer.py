@@ -32,7 +32,9 @@ def check_output(target: Location, *inputs: Any) -> str:
     """The ending of an output file's name, after checking that writing it would lose nothing."""
     for source in (one for data in inputs for one in sources_of(data)):
         if source.is_path and locate(source.data) == target:
-            raise InputError(f"{target} is also an input. Name another output file.")
+            raise InputError(
+                f"{target} is also an input, or the file for bad rows. Name another output file."
+            )
     suffix = "." + target.name.lower().rpartition(".")[2]
     if suffix not in SUFFIXES:
         raise InputError(

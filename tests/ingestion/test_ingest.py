@@ -68,6 +68,25 @@ def test_retrying_an_append_does_not_add_values_twice(store):
         assert pairs(store) == {("a", "p"): 2, ("a", "q"): 3, ("b", "p"): 4}
 
 
+def test_only_the_very_same_command_is_a_retry(store, caplog):
+    plays = bigloco.Source({**LIKES, "plays": [1, 2, 3]}, columns="value=plays")
+    bigloco.ingest(store, plays)
+    assert bigloco.ingest(store, plays, ITEMS, append=True)["purchases"] == 1
+    for _ in range(2):
+        bigloco.ingest(store, LIKES, append=True)
+    assert pairs(store)["a", "p"] == 3
+    assert bigloco.ingest(store, forget=["b", "nobody"])["users"] == 1
+    assert "['nobody']" in caplog.text
+    with pytest.raises(InputError, match="Name the source"):
+        bigloco.ingest(store, [LIKES, LIKES], append=True)
+
+
+def test_a_later_rating_without_a_time_wins(store):
+    bigloco.ingest(store, ratings={**ITEMS, "rating": [1], "time": ["2020-01-01"]})
+    bigloco.ingest(store, ratings={**ITEMS, "rating": [5]}, append=True)
+    assert pairs(store, "ratings") == {("a", "i"): 5}
+
+
 def test_sorting_on_disk_is_stable(tmp_path, monkeypatch):
     monkeypatch.setattr("bigloco.ingestion.sorting.PIECE", 64)
     rows = np.random.default_rng(0).zipf(1.5, 5000).clip(0, 300).astype(np.int32)

@@ -3,8 +3,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import bigloco
-from bigloco.errors import InputError
-from tests.support import assert_close, ridge, scores
+from bigloco.errors import InputError, StorageError
+from tests.support import assert_close, ridge, scores, table_of
 
 
 @pytest.mark.parametrize(
@@ -61,3 +61,15 @@ def test_exported_vectors_give_the_scores(shop, model, tmp_path, intercept):
     users, items, pages = (vectors(tmp_path / "out", kind) for kind in ("user", "item", "page"))
     assert_close(users @ items.T, scores(model, shop.new_likes), 1e-5)
     assert_close(shop.new_likes @ pages[:, :6], users[:, :6], 1e-5)
+
+
+def test_export_replaces_its_own_files_and_no_others(tall, model, tmp_path):
+    bigloco.export(bigloco.fit(tall.store, model, rank=2, penalty=1)["model"], tmp_path / "out")
+    bigloco.export(bigloco.fit(tall.store, model, method="svd", rank=3)["model"], tmp_path / "out")
+    assert {file.name for file in (tmp_path / "out").iterdir()} == {
+        "items.parquet",
+        "users.parquet",
+    }
+    pq.write_table(table_of(tall.purchases, "item"), tmp_path / "items.parquet")
+    with pytest.raises(StorageError, match="left alone"):
+        bigloco.export(model, tmp_path)

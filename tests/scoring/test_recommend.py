@@ -70,6 +70,14 @@ def test_each_user_is_served_by_the_right_model(both):
     ) == {5, 101, 999}
 
 
+def test_cold_model_fills_lists_that_a_stale_warm_model_cannot(both, store):
+    folder, likes, purchases = both
+    bigloco.ingest(store, likes, np.c_[purchases, np.eye(130)[0]])
+    cold = bigloco.fit(store, rank=4, penalty=1)["model"]
+    found = bigloco.recommend(cold, store=store, warm_model=folder / "warm", users=[5], allow={16})
+    assert lists(found) == {5: [16]}
+
+
 def test_rows_in_any_order_with_repeats_and_unknown_pages(both):
     folder, likes, _ = both
     table = table_of(likes[:20], "page")

@@ -4,8 +4,11 @@ import gzip
 import json
 import lzma
 import zipfile
+from decimal import Decimal
+from uuid import UUID
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -125,6 +128,9 @@ REFUSALS = {
     "user,tag,group\na,b,c\n": "--pages-columns page=tag",
     "user,pages\na,p|q\n": "--list-separator",
     "a\nb\n": "has 1 column",
+    "order_id,user_id,thing\n1,2,3\n": "either 'order_id' or 'thing'",
+    "Likes,\nu1,a\nu2,b\n": "line 1: the page id is empty",
+    "u1 Rock music\nu2 Jazz\nu3 Pop\n": "line 1: expected 2",
 }
 
 
@@ -160,6 +166,29 @@ def test_data_that_resembles_a_header_or_comment_is_kept(read):
     assert read("12\n13\n", one_column) == [("12",), ("13",)]
 
 
+def test_names_and_positions(read):
+    assert read("order_id,user_id,product_code\n1,2,3\n", schema.ITEMS) == [("2", "3")]
+    assert read("email,source,interest\na,b,c\n", columns="user=email") == [("a", "c")]
+    assert read("id_1,id_2\n1,2\n") == read(",0,1\n0,1,2\n") == [("1", "2")]
+    assert read("user1,books\n") == [("user1", "books")]
+    names = schema.Schema("--item-names", ("id", "name"))
+    assert (
+        read("1::Heat::Action|Crime\n", names)
+        == read('{"1": "Heat"}', names, "a.json")
+        == [("1", "Heat")]
+    )
+
+
+def test_lists_of_ids_lose_nothing(read):
+    deny = schema.Schema("--deny", ("item",))
+    assert read("id,title\n1,Heat\n", deny) == read("id\n1\n", deny) == [("1",)]
+    assert read('{"items": [1]}', deny, "a.json") == read("[1]", deny, "a.json") == [("1",)]
+    assert len(read("The Matrix\nThe Game\nSong\nHeat\n", deny)) == 4
+    for text, why in (("i0,i6\n", "column 1 or column 2"), ("book\npen\n", "header or data")):
+        with pytest.raises(InputError, match=why):
+            read(text, deny)
+
+
 def test_ratings_and_times(read):
     noon = 1_700_000_000_000
     times = [
@@ -172,6 +201,9 @@ def test_ratings_and_times(read):
     text = "user;item;rating;date\n" + "".join(f"a;i;3,5;{time}\n" for time in times)
     assert read(text, schema.RATINGS) == [("a", "i", 3.5, noon)] * 5
     assert read("1::2::4::1700000000\n", schema.RATINGS) == [("1", "2", 4, noon)]
+    assert read("user,item,day\na,i,19700102\n", schema.ITEMS, columns="time=day") == [
+        ("a", "i", 86_400_000)
+    ]
     assert read("1;2;3,5\n4;5;2,5\n", schema.RATINGS) == [("1", "2", 3.5), ("4", "5", 2.5)]
     for bad, why in {
         "nan": "not a number",
@@ -220,6 +252,9 @@ def test_parquet(read, tmp_path):
         pq.write_table(pa.table(columns), tmp_path / "a[1].parquet")
         return read(name="a[1].parquet")
 
+    assert parquet(user=[Decimal("7.00")], page=[UUID(int=1)]) == [("7", str(UUID(int=1)))]
+    pd.DataFrame({"who": ["a"], "what": ["p"]}).set_index("who").to_parquet(tmp_path / "i.parquet")
+    assert read(name="i.parquet") == [("a", "p")]
     assert parquet(user=[7.0], page=[7]) == [("7", "7")]
     assert parquet(user=["a", "b"], pages=[["p", "q"], []]) == [("a", "p"), ("a", "q")]
     for users, why in (
@@ -231,6 +266,8 @@ def test_parquet(read, tmp_path):
     ):
         with pytest.raises(InputError, match=why):
             parquet(user=users, page=["p"])
+    with pytest.raises(InputError, match="map"):
+        parquet(user=["a"], page=pa.array([[("p", 1)]], pa.map_(pa.string(), pa.int8())))
     with pytest.raises(InputError, match="cut short"):
         read((tmp_path / "a[1].parquet").read_bytes()[:-20], name="cut.parquet")
 
