@@ -67,7 +67,7 @@ def fit(
         ):
             data = Training(Store(snapshot), runtime, chosen, resumable=True)
             kind = method_named(method, data)
-            warn_of_unused_options(kind, data)
+            warn_of_unused_options([kind], data)
             return publish(train(kind, data), data, writing, target)
 
 
@@ -111,7 +111,8 @@ def train(
     facts = {"method": method.name, "rank": None, "penalty": None, **settings, **model.facts}
     if asked and facts["rank"] < asked and data.options.rank:
         log.warning(
-            f"The rank was lowered from {asked} to {facts['rank']}, which is the data's own."
+            f"The rank was lowered from {asked} to {facts['rank']}: the data has no more "
+            "directions, counting those below 0.0003 of the strongest as none."
         )
     facts |= {"weighting": data.options.weighting} if "weighting" in method.takes else {}
     facts |= {"seed": data.options.seed, "validation": validation, "plan": fitted.plan.describe()}

@@ -62,7 +62,7 @@ class FitOptions:
     )
     friend_weight: float | None = _option(float, "The weight of --friend-votes.")
     tolerance: float | None = _option(
-        float, "Stop once a pass changes the result by less than this share."
+        float, "Stop once a pass changes the result by less than this share.", low=1e-15
     )
     max_passes: int | None = _option(int, "Stop after this many passes even so.", low=2)
     rocchio: bool = _option(
@@ -76,7 +76,9 @@ class FitOptions:
     page_weight: float | None = _option(float, "cmf: μ, the weight of likes beside purchases.")
     neighbours: int = _option(int, "user-knn, item-knn: the length of a neighbour list.", 50, low=1)
     epochs: int | None = _option(int, "lfm, pmf, bpr-linmap: passes of gradient descent.", low=1)
-    learning_rate: float | None = _option(float, "lfm, pmf, bpr-linmap: the size of a step.")
+    learning_rate: float | None = _option(
+        float, "lfm, pmf, bpr-linmap: the size of a step.", low=1e-15
+    )
     biases: bool = _option(bool, "lfm, pmf: fit global, user and item biases.", True)
     user_penalty: float | None = _option(
         float, "lfm: λ₁, on users' factors, in place of --penalty."

@@ -1,17 +1,18 @@
 """`evaluate`: how good each method's recommendations are on the user's own data."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from bigloco.errors import InputError
+from bigloco.errors import BudgetError, InputError
 from bigloco.evaluation import splits
 from bigloco.evaluation.judging import MAP, Mean, Results, judge, summarise
 from bigloco.evaluation.splits import Fold
 from bigloco.fitting import train
-from bigloco.methods.method import RANKS, Method, Settings, method_named
+from bigloco.methods.method import RANKS, Method, Settings, method_named, warn_of_unused_options
 from bigloco.methods.training import Training
 from bigloco.methods.tuning import Request, precision_of
 from bigloco.options import SPLITS, FitOptions
@@ -77,9 +78,9 @@ def evaluate(
                     budget.release_freed_memory()
                     advance(1)
                 if target and len(described) == 1:
-                    curve = _rank_curve(
-                        fold, {name: done[0][1]["settings"] for name, done in runs.items()}
-                    )
+                    first = {name: done[0][1]["settings"] for name, done in runs.items()}
+                    with suppress(InputError, BudgetError):  # The report can do without it.
+                        curve = _rank_curve(fold, first)
     result: dict[str, Any] = {
         "store": snapshot.root.url,
         "split": split,
@@ -113,12 +114,14 @@ def _methods(names: Sequence[str], data: Training, split: str) -> list[type[Meth
                 f"{method.name} needs a user's earlier purchases, and --split {split} tests users "
                 "who have none. Use --split ratings."
             )
+    warn_of_unused_options(methods, data)
     return methods
 
 
 def _run(method: type[Method], fold: Fold) -> tuple[Results, dict[str, Any]]:
     fitted = train(method, fold.training, scored=True)
-    return judge(fitted.model, fold), {**fitted.facts, "settings": fitted.settings}
+    settings = {name: fitted.facts[name] for name in fitted.settings}
+    return judge(fitted.model, fold), {**fitted.facts, "settings": settings}
 
 
 def _rank_curve(fold: Fold, chosen: dict[str, Settings]) -> dict[str, Any]:

@@ -63,15 +63,13 @@ def render(result: dict[str, Any], store: dict[str, Any]) -> str:
         ]
         for name, method in methods.items()
     }
-    by_rank = [
-        _point(np.log(rank), score) for rank, score in zip(curve["ranks"], curve[MAP], strict=True)
-    ]
-    spectrum = [(np.log(n), value, 0.0) for n, value in enumerate(curve["singular_values"], 1)]
-    charts = {
-        "rank": _chart({curve["method"]: by_rank}, decades),
-        "likes": _chart(by_likes, {label: n for n, label in enumerate(LIKE_GROUPS)}),
-        "spectrum": _chart({curve["method"]: spectrum}, decades),
-    }
+    charts = {"likes": _chart(by_likes, {label: n for n, label in enumerate(LIKE_GROUPS)})}
+    if curve and curve["singular_values"]:
+        scores = zip(curve["ranks"], curve[MAP], strict=True)
+        by_rank = [_point(np.log(rank), score) for rank, score in scores]
+        spectrum = [(np.log(n), value, 0.0) for n, value in enumerate(curve["singular_values"], 1)]
+        charts["rank"] = _chart({curve["method"]: by_rank}, decades)
+        charts["spectrum"] = _chart({curve["method"]: spectrum}, decades)
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined
     )

@@ -9,6 +9,7 @@ import numpy as np
 from bigloco.errors import InputError
 from bigloco.kernels.text import Text
 from bigloco.methods.training import Bucket, Rule, Sample, Training
+from bigloco.runtime.progress import log
 from bigloco.store.matrix import NO_TIME, Matrix
 from bigloco.store.store import Relation
 
@@ -66,6 +67,8 @@ def by_time(data: Training, folds: int, before: Any) -> Iterator[Fold]:
             "--split time needs a time for every purchase. Ingest them with "
             "--items-columns time=COLUMN, as ISO text or epoch numbers."
         )
+    if {"likes", "purchases"}.intersection(data.store.facts["valued"]):
+        log.warning("Values are sums over all time, so this split ignores those that have times.")
     purchases = data.store.relation("purchases")
     firsts = _first_times(purchases.by_user)
     known = firsts[data.warm]

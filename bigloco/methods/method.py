@@ -155,11 +155,10 @@ def method_named(name: str, data: Training) -> type[Method]:
     return method
 
 
-def warn_of_unused_options(method: type[Method], data: Training) -> None:
-    used = {"seed", *method.takes, *method.axes(data)} | (
-        {"friend_weight"} if "friend_votes" in method.takes else set()
-    )
-    if unused := [
-        f"--{name.replace('_', '-')}" for name in data.options.given() if name not in used
-    ]:
-        log.warning(f"{method.name} does not use {', '.join(unused)}.")
+def warn_of_unused_options(methods: list[type[Method]], data: Training) -> None:
+    used = {"seed", *(name for method in methods for name in (*method.takes, *method.axes(data)))}
+    if "friend_votes" in used:
+        used.add("friend_weight")
+    if unused := [name.replace("_", "-") for name in data.options.given() if name not in used]:
+        names = ", ".join(method.name for method in methods)
+        log.warning(f"Not used by {names}: --{', --'.join(unused)}.")

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from bigloco.errors import DivergenceError
 from bigloco.kernels import products
 from bigloco.kernels.vectors import aligned_zeros, lanes_of
 from bigloco.linalg.panel import Panel, Rows
@@ -19,11 +20,12 @@ from bigloco.methods.method import Axis, Method, Settings, penalty_axis
 from bigloco.methods.training import Training
 from bigloco.methods.weights import dense_pages, factors_from_users, long_side
 from bigloco.model.model import Factors
-from bigloco.runtime import budget
 from bigloco.runtime.progress import log
 from bigloco.store.matrix import Matrix
 
 _TOLERANCE, _MOST_PASSES = 1e-5, 1000
+#: Terms this many times larger than their sum cost float32 scores their third digit.
+_MOST_CANCELLATION = 5e3
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class _System:
     matrix: Matrix
     row_scale: Rows
     column_scale: Rows
+    #: The diagonal of AᵀA.
+    diagonal: Rows
     purchases: Matrix
     #: Scales the rows of the purchases on their way to the right-hand side.
     purchase_scale: Rows
@@ -56,6 +60,7 @@ class _System:
                 )
         return out
 
+    @np.errstate(over="ignore", invalid="ignore")
     def solve(self, out: Panel, slab: int) -> tuple[int, bool]:
         """Write one slab of the solution, and return the passes taken and whether it converged."""
         scale = self.column_scale.read(0, out.rows)[:, None]
@@ -64,7 +69,8 @@ class _System:
         solution, direction = out.blank_slab(slab), residual.copy()
         scaled, image = aligned_zeros(*residual.shape), aligned_zeros(*residual.shape)
         size = _dots(residual, residual)
-        goal, passes = size * self.tolerance**2, 0
+        start, goal, passes = size, size * self.tolerance**2, 0
+        largest = np.abs(residual).max(axis=0)
         while (size > goal).any() and passes < self.most_passes:
             np.multiply(direction, scale, out=scaled)
             image[:] = 0
@@ -78,8 +84,18 @@ class _System:
             direction *= size * safe_inverse(before) * (size > goal)
             direction += residual
             passes += 1
+        sound = (size <= start).all()
         if self.wide:
+            # Among users with the same likes the solution grows as 1 / λ, and must then cancel.
+            terms = np.multiply(solution, self.diagonal.read(0, out.rows)[:, None], out=scaled)
+            sound &= (np.abs(terms, out=terms).max(axis=0) <= _MOST_CANCELLATION * largest).all()
             solution *= scale
+        if not (sound and np.isfinite(solution.sum())):
+            raise DivergenceError(
+                f"A penalty of {self.penalty:g} is too small for ridge to solve this data in "
+                "float32. "
+                "Raise --penalty, or use --weighting balanced or --method loco."
+            )
         out.write_slab(slab, 0, solution)
         return passes, not (size > goal).any()
 
@@ -102,18 +118,14 @@ class Ridge(Method):
     def needs(cls, data: Training, rank: int) -> Needs:
         short, items = long_side(data).columns, data.count("items")
         rows = short + data.is_wide * dense_pages(data)
-        # Scoring holds W whole, so a model that could never be loaded is not worth days of passes.
-        budget.require(
-            budget.OVERHEAD + 4 * rows * items,
-            data.runtime.task_memory,
-            f"Scoring ridge's dense {rows:,} × {items:,} matrix",
-        )
+        # Scoring holds W whole, and a model that could not be loaded is not worth its passes.
+        held = 4 * items * (rows + 2 * min(rows, 1024) * data.runtime.task_threads)
         return Needs(
             panel_rows=rows + 5 * short * min(32 * data.runtime.slots, items + 32) // items,
             columns=items,
             task_rows=5 * short,
             data=long_side(data).nbytes + data.purchases.by_user.nbytes,
-            held=8 * min(rows, 1024) * items * data.runtime.task_threads,
+            held=held,
             passes=data.options.max_passes or _MOST_PASSES,
             note=(
                 "The model is dense: a weight for every item and every page, or every user if "
@@ -130,6 +142,7 @@ class Ridge(Method):
             long_side(data),
             space.share(rows**2),
             space.share(columns),
+            space.share(space.column_sums(long_side(data), 2, rows**2) * columns**2),
             data.purchases.by_user,
             space.share(weights.buyers * (1 if data.is_wide else weights.likers)),
             data.is_wide,

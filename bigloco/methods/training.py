@@ -51,6 +51,11 @@ class Rule:
 
     def applied(self, relation: Relation) -> Relation:
         rule = self if "time" in relation.by_user.fields else replace(self, before=None)
+        if rule.before is not None:
+            # A value is a sum over all time, so it could tell of what came after.
+            relation = Relation(
+                relation.by_user.without_values(), relation.by_thing.without_values()
+            )
         return (
             relation
             if rule == Rule()

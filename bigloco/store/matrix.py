@@ -75,6 +75,9 @@ class Matrix:
         """The memory that all its blocks take."""
         return self.indptr.nbytes + self.entries * (8 if self.valued else 4)
 
+    def without_values(self) -> "Matrix":
+        return replace(self, fields={k: v for k, v in self.fields.items() if k != "data"})
+
     def spans(self, start: int = 0, stop: int | None = None) -> list[tuple[int, int]]:
         """Rows `start` to `stop`, cut at the edges of blocks."""
         stop, edges = self.rows if stop is None else stop, self.marks[:, 0]

@@ -117,6 +117,34 @@ def test_time_split_sees_nothing_from_the_future(tmp_path):
     assert [fold["test_users"] for fold in periods] == [25] * 4
 
 
+def test_time_split_sees_no_later_value(store):
+    users = np.arange(200)
+    bought = np.random.default_rng(0).integers(0, 10, 200)
+    likes = {
+        "user": np.r_[np.repeat(users, 10), users],
+        "page": np.r_[np.tile(np.arange(10), 200), bought],
+        "plays": [1] * 2000 + [5] * 200,
+        "time": [1] * 2000 + [5000] * 200,
+    }
+    bigloco.ingest(
+        store,
+        bigloco.Source(likes, columns="value=plays"),
+        {"user": users, "item": bought, "time": 1000 + users},
+    )
+    result = bigloco.evaluate(store, "loco", split="time", before=1100, rank=10, penalty=1)
+    assert result["methods"]["loco"]["metrics"]["map@100"]["mean"] < 0.4
+
+
+@pytest.mark.parametrize("highest", [0, 4])
+def test_report_on_a_few_ratings(store, tmp_path, highest):
+    table = table_of(planted(30, 10, 12)[1], "item")
+    bigloco.ingest(
+        store, ratings=table.append_column("rating", [np.arange(len(table)) % (highest + 1)])
+    )
+    bigloco.evaluate(store, split="ratings", folds=2, report=tmp_path / "report.html")
+    assert "RMSE" in (tmp_path / "report.html").read_text()
+
+
 def test_ratings_split_cannot_learn_noise(store):
     ratings = np.random.default_rng(0).integers(1, 6, (120, 40))
     bigloco.ingest(store, ratings=ratings)

@@ -43,6 +43,15 @@ def test_ridge(check):
     check(lambda x, r, new: new @ ridge(x, r, 2), method="ridge", penalty=2)
 
 
+@pytest.mark.parametrize("value, penalty", [(1000, 1), (1, 0), (1e6, 0)])
+def test_ridge_refuses_what_float32_cannot_solve(store, model, value, penalty):
+    likes, purchases = planted(60, 200, 12)
+    likes[30:] = likes[:30]
+    bigloco.ingest(store, likes * value, purchases)
+    with pytest.raises(DivergenceError, match="too small"):
+        bigloco.fit(store, model, method="ridge", penalty=penalty, weighting="none")
+
+
 def test_kernel_with_every_user_a_landmark_is_kernel_ridge(check):
     def reference(x, r, new):
         train, test = x @ basis(x, 4), new @ basis(x, 4)

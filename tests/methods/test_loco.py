@@ -121,12 +121,16 @@ def test_wide_model_has_no_row_for_a_rare_page(wide, model):
     )
 
 
-def test_job_too_large_names_a_budget_that_works(tall, model):
+@pytest.mark.parametrize("method", ["loco", "ridge", "als"])
+def test_job_too_large_names_a_budget_that_works(tall, model, method):
     with pytest.raises(BudgetError, match="--memory") as refusal:
-        bigloco.fit(tall.store, model, rank=10, penalty=1, memory="100MB")
+        bigloco.fit(tall.store, model, method=method, rank=10, penalty=1, memory="100MB")
     assert not list(model.parent.iterdir())
     enough = str(refusal.value).split("--memory ")[1].split()[0]
-    assert bigloco.fit(tall.store, model, rank=10, penalty=1, memory=enough)["rank"] == 10
+    assert (
+        bigloco.fit(tall.store, model, method=method, rank=10, penalty=1, memory=enough)["penalty"]
+        == 1
+    )
 
 
 @pytest.mark.parametrize(
