@@ -233,11 +233,12 @@ def sandwich_slab(
     # The most popular columns come first, and take more additions than float32 can count.
     hot = target[:_HOT_ROWS]
     exact = np.zeros(hot.shape)
+    weights = scale.read(start, right.rows if stop is None else stop)
     for first, block in right.blocks(start, stop):
         last = first + block.rows
         other = left.load(first, last) if left else block
         products.gather_scatter(
-            other, scale.read(first, last), block, source, target, lanes_of(source)
+            other, weights[first - start :], block, source, target, lanes_of(source)
         )
         exact += hot
         hot[:] = 0

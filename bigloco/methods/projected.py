@@ -156,10 +156,8 @@ class Projected(Method):
         features = head.apply(embedded[:, : self.rank_of(settings)])
         mapping = (mapping * scale).astype(np.float32)
         vectors = features @ mapping[:-1] + mapping[-1]
-        return (
-            self._scorer.get(
-                (self.rank_of(settings), settings.get("gamma"), settings.get("damping")), scorer
-            )
-            .top(sample.likes, DEPTH, features=vectors)
-            .items
-        )
+        key = (self.rank_of(settings), settings.get("gamma"), settings.get("damping"))
+        top, runtime = self._scorer.get(key, scorer).top, self.space.runtime.local()
+        shares = np.array_split(np.arange(len(vectors)), runtime.threads)
+        tasks = [partial(top, sample.likes.take(s), DEPTH, features=vectors[s]) for s in shares]
+        return np.vstack([ranking.items for ranking in runtime.run(tasks)])

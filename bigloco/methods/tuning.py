@@ -135,7 +135,7 @@ def fits(method: type[Method], data: Training, rank: int) -> bool:
 def hold_out(method: type[Method], data: Training) -> tuple[Training, Sample] | None:
     """A bounded sample: a fifth of the users, or for a warm method a tenth of the purchases."""
     rng = np.random.default_rng([data.options.seed, 1])
-    most = int(np.clip(1e8 / data.count("items"), 1000, 5000))
+    most = int(np.clip(5e7 / data.count("items"), 1000, 5000))
     if cold := method.reads == "pages":
         truth, rest = data.purchases, data
         candidates = np.flatnonzero(
