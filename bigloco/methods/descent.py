@@ -27,7 +27,7 @@ RATING = np.dtype([("user", np.int32), ("item", np.int32), ("value", np.float32)
 STRIPE_RATINGS = 1 << 20
 GROUPS = 8
 _FEW_RATINGS = 200_000
-_RATE, _START = 0.005, 0.05
+_RATE, _START = 0.005, 0.015
 
 
 class Penalties(NamedTuple):
@@ -133,8 +133,11 @@ class Descent:
             )
         self.users, self.items = sides
 
-    def run_epoch(self) -> None:
+    def run_epoch(self, of: int | None = None) -> None:
+        """If the number of epochs is known, the last third cools, to remove SGD's noise."""
         groups, slowing = self._ratings.groups, 1 + self.epochs / 100
+        if of:
+            slowing *= max(of / 3 / (of - self.epochs), 1)
         rates = (self._rate / slowing, self._bias_rate / slowing)
         for stripes in self._ratings.rounds(self._rng):
             for turn in self._rng.permutation(groups):

@@ -74,7 +74,7 @@ class _Trainer:
             while descent.epochs < (
                 fixed or min(best_at + max(_PATIENCE, best_at // 3), _MOST_EPOCHS)
             ):
-                descent.run_epoch()
+                descent.run_epoch(fixed)
                 error = np.sqrt(
                     descent.squared_error(test, ratings.facts["rating_scale"]) / len(test)
                 )
@@ -105,7 +105,7 @@ class _Trainer:
         descent = self._start(ratings, settings)
         with progress.stage("Training", settings["epochs"]) as advance:
             for _ in range(settings["epochs"]):
-                descent.run_epoch()
+                descent.run_epoch(settings["epochs"])
                 advance(1)
         facts = {
             **settings,
