@@ -71,8 +71,10 @@ class _Trainer:
         def judge(settings: Settings) -> np.ndarray:
             descent, best, best_at = self._start(ratings, settings), np.inf, 0
             fixed = self.options.epochs
+            # On few ratings the factors take many epochs to leave zero, and meanwhile gain nothing.
+            fewest = _EPOCHS if ratings.groups == 1 else 0
             while descent.epochs < (
-                fixed or min(best_at + max(_PATIENCE, best_at // 3), _MOST_EPOCHS)
+                fixed or np.clip(best_at + max(_PATIENCE, best_at // 3), fewest, _MOST_EPOCHS)
             ):
                 descent.run_epoch(fixed)
                 error = np.sqrt(
