@@ -102,11 +102,25 @@ def test_killed_first_ingest_leaves_no_store(files, tmp_path, point):
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
-def test_interrupt_cleans_up(files, store, how):
+def test_interrupted_ingest_leaves_nothing(files, store, how):
     before = contents(store.parent)
     stop(POINTS[1], "ingest", "--store", store, "--pages", files[1], "--overwrite", how=how)
-    stop(POINTS[1], "fit", "--store", store, "--rank", 3, "--penalty", 1, how=how)
     assert contents(store.parent) == before
+    assert_tidy(store.parent)
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
+def test_interrupted_fit_leaves_at_most_its_checkpoint(files, store, how):
+    """Whether a pass in memory was worth saving depends on how long it took."""
+    before = contents(store.parent)
+    stop(POINTS[1], "fit", "--store", store, "--rank", 3, "--penalty", 1, how=how)
+    after = contents(store.parent)
+    left = after.keys() - before.keys()
+    assert before.items() <= after.items()
+    assert all(path.parts[0].startswith(".bigloco-resume-") for path in left)
+    saved = {path.suffix[1:] for path in left if path.parent.name == "checkpoints"}
+    assert {path.parent.name for path in left} - {"checkpoints"} == saved and len(saved) <= 1
+    bigloco.fit(store, rank=3, penalty=1)
     assert_tidy(store.parent)
 
 
