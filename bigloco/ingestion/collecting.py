@@ -33,6 +33,7 @@ class Collection:
         self.sources: list[str] = list(old.facts["sources"]) if old else []
         self.revision = old.facts["revision"] + 1 if old else 0
         room = Room(runtime, list(self.ids.values()))
+        reader.reserve = room.hold
         self.pairs = {name: Pairs(runtime, room, sharing=2) for name in RELATIONS}
         self.forgotten = np.zeros(0, np.intp)
         #: A checksum of everything read, by which a retried command is recognised.

@@ -1,4 +1,4 @@
-"""A batch of cells as a format gives them, and their conversion to ids, numbers and times."""
+"""A batch of cells as a format gives them, and their conversion to ids and numbers."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -8,12 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bigloco.errors import InputError
-from bigloco.store.matrix import NO_TIME
 
 TEXT = pa.large_string()
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
-_ISO_TIME = r"^\d{4}-(0[1-9]|1[0-2])-[0-3]\d([T ]\d\d(:\d\d(:\d\d(\.\d+)?)?)?)?"
-_ZONE = r"(Z|[+-]\d\d(:?\d\d)?)"
 
 
 @dataclass
@@ -58,6 +55,10 @@ def is_text(column: pa.Array) -> bool:
     return column.type in (pa.string(), TEXT, pa.string_view())
 
 
+def has_comma(text: pa.Array) -> bool:
+    return b"," in (text.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
+
+
 def to_ids(cells: Cells, role: str) -> pa.Array:
     """Ids as text; a missing one is null. The integer or whole float 7 is the text "7"."""
     column = cells.columns[role]
@@ -89,7 +90,7 @@ def to_ids(cells: Cells, role: str) -> pa.Array:
 def to_floats(column: pa.Array) -> np.ndarray:
     """Numbers as float64; whatever is not one gives NaN."""
     if is_text(column):
-        column = _cast_matching(column.cast(TEXT), _NUMBER, pa.float64())
+        column = cast_matching(column.cast(TEXT), _NUMBER, pa.float64())
     try:
         column = column.cast(pa.float64(), safe=False)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
@@ -110,10 +111,7 @@ def to_numbers(cells: Cells, role: str, decimal: str | None) -> np.ndarray:
         )
         column = pc.if_else(grouped, pc.replace_substring(column, group, ""), column)
         return to_floats(pc.replace_substring(column, decimal, "."))
-    if (
-        not cells.continental
-        and b"," not in (column.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
-    ):
+    if not cells.continental and not has_comma(column):
         return to_floats(column)
     marks = "[.,]" if cells.continental else ","
     unclear = mask_of(
@@ -129,33 +127,14 @@ def to_numbers(cells: Cells, role: str, decimal: str | None) -> np.ndarray:
 
 
 def to_times(column: pa.Array) -> np.ndarray:
-    """Milliseconds since 1970 in UTC, from timestamps, ISO text or epoch numbers, or `NO_TIME`."""
-    if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
-        stamps = column.cast(pa.timestamp("ms", getattr(column.type, "tz", None)), safe=False)
-        return as_numpy(stamps.cast(pa.int64()).fill_null(NO_TIME))
-    numbers = to_floats(column)
-    if ((numbers >= 19000101) & (numbers <= 21001231)).all():
-        # Not seconds, unless everything happened in August 1970.
-        dates = pc.replace_substring_regex(
-            as_arrow(numbers.astype(np.int64)).cast(TEXT), r"^(....)(..)", r"\1-\2-"
-        )
-        return to_times(_cast_matching(dates, _ISO_TIME, pa.timestamp("ms")))
-    # Seconds stay below 10^11 until the year 5138; each finer unit is a thousand times larger.
-    unit = np.searchsorted([1e11, 1e14, 1e17], np.abs(numbers), "right")
-    readable = np.abs(numbers) < 1e19
-    millis = np.where(readable, numbers, 0) * np.array([1e3, 1, 1e-3, 1e-6])[unit]
-    times = np.where(readable, np.round(millis).astype(np.int64), NO_TIME)
-    if is_text(column) and not readable.all():
-        text = pc.replace_substring_regex(column.cast(TEXT), r" ?UTC$", "Z")
-        text = pc.replace_substring_regex(text, r"(\.\d{3})\d+", r"\1")
-        for pattern, zone in ((f"{_ISO_TIME}$", None), (f"{_ISO_TIME}{_ZONE}$", "UTC")):
-            times = np.maximum(
-                times, to_times(_cast_matching(text, pattern, pa.timestamp("ms", zone)))
-            )
-    return times
+    """Times that stand alone, outside any table."""
+    from bigloco.tables.times import form_of, read_times
+
+    form = form_of(column)
+    return read_times(column, None if form == "day numbers" else form)
 
 
-def _cast_matching(text: pa.Array, pattern: str, kind: pa.DataType) -> pa.Array:
+def cast_matching(text: pa.Array, pattern: str, kind: pa.DataType) -> pa.Array:
     """Cast the cells that have the right form and a possible value; the others become null."""
     try:
         return text.cast(kind)

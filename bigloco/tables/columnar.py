@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from bigloco.errors import InputError
 from bigloco.runtime.location import Location
-from bigloco.tables.cells import TEXT, Cells, is_text
+from bigloco.tables.cells import TEXT, Cells, as_arrow, is_text
 from bigloco.tables.schema import Schema
 from bigloco.tables.source import Source
 from bigloco.tables.streams import unreadable
@@ -24,6 +24,17 @@ def _in_order(columns: pa.Schema) -> list[str]:
     return sorted(columns.names, key=lambda name: name not in index)
 
 
+def _named_ranges(parquet: pq.ParquetFile) -> dict[str, range]:
+    """pandas stores an index of evenly spaced ids as no column, but as its ends and step."""
+    index = (parquet.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+    ranges = {
+        str(one["name"]): range(one["start"], one["stop"], one["step"])
+        for one in index
+        if isinstance(one, dict) and one["name"] is not None
+    }
+    return {name: ids for name, ids in ranges.items() if len(ids) == parquet.metadata.num_rows}
+
+
 def _choose(
     names: list[str], schema: Schema, source: Source, label: str, summary: dict[str, Any]
 ) -> dict[str, str]:
@@ -34,7 +45,7 @@ def _choose(
 
 
 def _cells(
-    batches: Iterator[pa.RecordBatch], chosen: dict[str, str], constants: dict[str, str], label: str
+    batches: Iterator[pa.RecordBatch], chosen: dict[str, str], unstored: dict[str, Any], label: str
 ) -> Iterator[Cells]:
     done = 0
     for batch in batches:
@@ -42,8 +53,11 @@ def _cells(
         for role, name in chosen.items():
             if name in batch.schema.names:
                 column = batch[name]
+            elif isinstance(unstored[name], range):
+                part = unstored[name][done : done + len(batch)]
+                column = as_arrow(np.arange(part.start, part.stop, part.step))
             else:
-                value = None if constants[name] == _HIVE_NULL else constants[name]
+                value = None if unstored[name] == _HIVE_NULL else unstored[name]
                 column = pa.repeat(pa.scalar(value, TEXT), len(batch))
             if pa.types.is_dictionary(column.type):
                 words = column.dictionary
@@ -70,16 +84,16 @@ def read_parquet(
                 stream, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
             )
             stored = _in_order(parquet.schema_arrow)
-            chosen = _choose(
-                list(dict.fromkeys([*stored, *constants])), schema, source, label, summary
-            )
+            ranges = _named_ranges(parquet)
+            names = list(dict.fromkeys([*ranges, *stored, *constants]))
+            chosen = _choose(names, schema, source, label, summary)
             wanted = [name for name in stored if name in chosen.values()] or stored[:1]
             # Rows that hold lists are long, so fewer of them make a batch.
             groups = map(parquet.metadata.row_group, range(parquet.metadata.num_row_groups))
             values = sum(max(g.column(c).num_values for c in range(g.num_columns)) for g in groups)
             rows = max(_BATCH_ROWS * parquet.metadata.num_rows // max(values, 1), 1)
             batches = parquet.iter_batches(rows, columns=wanted, use_threads=False)
-            yield from _cells(batches, chosen, constants, label)
+            yield from _cells(batches, chosen, {**constants, **ranges}, label)
     except (OSError, pa.ArrowException) as error:
         raise unreadable(label, error) from None
 
@@ -88,7 +102,10 @@ def read_frame(schema: Schema, source: Source, summary: dict[str, Any]) -> Itera
     """A pandas, polars or Arrow table, or a dict of columns."""
     try:
         named_index = getattr(getattr(source.data, "index", None), "name", None)
-        table = pa.table(source.data.reset_index() if named_index else source.data)
+        frame = source.data
+        if named_index:
+            frame = frame.reset_index(drop=named_index in getattr(frame, "columns", ()))
+        table = pa.table(frame)
     except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
         raise InputError(
             f"Cannot read {source.label} as a table ({error}). Pass a path, a matrix, or a table "

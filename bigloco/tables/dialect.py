@@ -6,18 +6,25 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 
 from bigloco.errors import InputError
-from bigloco.kernels.delimited import CELLS, FILLED, FIRST_CELL, LINE, split_cells
+from bigloco.kernels.delimited import CELLS, FILLED, FIRST_CELL, LINE, START, split_cells
 from bigloco.kernels.text import Text
-from bigloco.tables.schema import Schema, plain, usual_role
+from bigloco.tables.cells import mask_of
+from bigloco.tables.header import is_header, shape
+from bigloco.tables.schema import Schema, plain
 from bigloco.tables.source import Source
 
-_DELIMITERS = ("\t", "::", ";", "|", ",", " ")
+_DELIMITERS = ("\t", "::", ";", "|", ",", " ", "\x01")
 _SPELLED = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+#: Excel's way to name the delimiter.
+_HINT = re.compile(rb'"?sep=([\t -~])"?[,;]*[\r\n]')
 _SAMPLE_ROWS = 200
 _SAMPLE_CELLS = 200
-_ENOUGH_ROWS = 5
+#: The rules, fences and row counts that database shells and Markdown put around a table.
+_DECORATION = r"^([-+|][-+|:,; \t]*--[-+|:,; \t]*|```\w*|\(\d+ rows?( affected)?\)|\x1a)[\r\n]*$"
+_STARTS_DECORATION = np.isin(np.arange(256), list(b"-+|`(\x1a"))
 
 
 def split(raw: bytes, delimiter: str, quotes: bool, final: bool) -> tuple[Text, np.ndarray]:
@@ -31,11 +38,22 @@ def split(raw: bytes, delimiter: str, quotes: bool, final: bool) -> tuple[Text, 
     return cells, rows[: count + 1]
 
 
+def decorations(raw: bytes, table: np.ndarray) -> np.ndarray:
+    """The numbers of the rows that only frame the table."""
+    data = np.frombuffer(raw, np.uint8)
+    rows = np.flatnonzero(_STARTS_DECORATION[data[table[:-1, START]]])
+    if not len(rows):
+        return rows
+    lines = Text(np.minimum(table[:, START], len(raw)), data.copy()).take(rows).to_arrow()
+    return rows[mask_of(pc.match_substring_regex(lines, _DECORATION))]
+
+
 class _Row(NamedTuple):
     line: int
     cells: list[str]
     width: int
     filled: int
+    underlined: bool
 
     @property
     def is_comment(self) -> bool:
@@ -56,15 +74,21 @@ class Dialect:
     #: A row has from `fewest` to `width` cells, not counting empty ones beyond them.
     fewest: int
     width: int
-    first_row: list[str]
+    #: The first rows of data.
+    sample: list[list[str]]
 
 
 def _sample(raw: bytes, delimiter: str, quotes: bool, final: bool) -> list[_Row]:
     cells, table = split(raw, delimiter, quotes, final)
+    framing = decorations(raw, table)
+    table[framing, FILLED] = 0
+    rules = {at for at in framing[:_SAMPLE_ROWS].tolist() if raw[table[at, START]] in b"-+|"}
     rows = []
-    for row in table[:-1][table[:-1, FILLED] > 0][:_SAMPLE_ROWS].tolist():
-        which = row[FIRST_CELL] + np.arange(min(row[CELLS], _SAMPLE_CELLS))
-        rows.append(_Row(row[LINE], cells.take(which).to_list(), row[CELLS], row[FILLED]))
+    for at in np.flatnonzero(table[:-1, FILLED])[:_SAMPLE_ROWS].tolist():
+        row = table[at].tolist()
+        texts = cells.take(row[FIRST_CELL] + np.arange(min(row[CELLS], _SAMPLE_CELLS))).to_list()
+        if row[LINE] or not _HINT.match(raw):
+            rows.append(_Row(row[LINE], texts, row[CELLS], row[FILLED], at + 1 in rules))
     return rows
 
 
@@ -75,10 +99,6 @@ def _usual_width(rows: list[_Row], needed: int) -> int:
     return widths.most_common(1)[0][0] if widths else rows[-1].width
 
 
-def _shape(cell: str) -> str:
-    return re.sub(r"\d+", "0", cell)
-
-
 def _named_header(rows: list[_Row], schema: Schema, source: Source) -> int | None:
     """The row that names every role, if only titles and comments stand above it."""
     needed = len(schema.required)
@@ -87,7 +107,7 @@ def _named_header(rows: list[_Row], schema: Schema, source: Source) -> int | Non
     for index, row in enumerate(rows):
         named = schema.named_roles(row.cells) + len(chosen.intersection(map(plain, row.cells)))
         like_data = any(
-            _shape(other.cells[0]) == _shape(row.cells[0]) and other.cells != row.cells
+            shape(other.cells[0]) == shape(row.cells[0]) and other.cells != row.cells
             for other in rows[index + 1 :]
         )
         if (
@@ -138,35 +158,16 @@ def _choose_delimiter(
     return best[0] if best else "\t"
 
 
-def _stands_out(cell: str, below: list[str]) -> bool:
-    """A word above cells that all have digits, or a word and a number above plain numbers."""
-    if re.fullmatch(r"[^\W\d]{2,}[ _]?\d", cell):
-        return all(map(str.isdecimal, below))
-    return not re.search(r"\d", cell) and all(re.search(r"\d", one) for one in below)
-
-
-def _looks_like_header(first: _Row, rest: list[_Row], schema: Schema, label: str) -> bool:
-    """Whether the first row is a header, when it does not name every role."""
-    cells = {place: cell for place, cell in enumerate(first.cells) if cell}
-    below = {at: [row.cells[at] for row in rest if at < len(row.cells)] for at in cells}
-    if not first.cells[0] and [*cells.values()] == [str(n) for n in range(len(cells))]:
-        return True  # pandas writes this above a frame without names.
-    if first.filled < len(schema.required) or any(
-        _shape(cells[at]) in map(_shape, below[at]) for at in cells
-    ):
-        return False
-    roles = {usual_role(cell) for cell in cells.values() if not re.search(r"\d", cell)} - {None}
-    odd = [at for at, cell in cells.items() if rest and _stands_out(cell, below[at])]
-    suffixed = any(re.search(r"[a-z]I[dD]$|[ _][iI][dD]$", cell) for cell in cells.values())
-    if "user" in roles or suffixed or len(odd) + len(roles) > 1:
+def _has_header(first: _Row, rest: list[_Row], schema: Schema, label: str) -> bool:
+    if first.underlined and rest:
         return True
-    numbered = any(re.search(r"\d", cell) for at, cell in cells.items() if at not in odd)
-    if (roles and not numbered) or (odd and len(rest) >= _ENOUGH_ROWS):
+    verdict = is_header(first.cells, [row.cells for row in rest], len(schema.required))
+    if verdict is None:
         raise InputError(
             f"{label}, line {first.line + 1}: {', '.join(first.cells)!r} could be a header or "
             "data. Pass --header or --no-header."
         )
-    return False
+    return verdict
 
 
 def detect(raw: bytes, final: bool, schema: Schema, source: Source, label: str) -> Dialect | None:
@@ -174,6 +175,8 @@ def detect(raw: bytes, final: bool, schema: Schema, source: Source, label: str) 
     delimiter = _SPELLED.get(source.delimiter or "", source.delimiter)
     if delimiter and not re.fullmatch(r"([\x01-\x7f])\1?", delimiter):
         raise InputError(f"--delimiter {delimiter!r} must be one character, '::', tab or space.")
+    if hint := _HINT.match(raw):
+        delimiter = delimiter or hint[1].decode()
     candidates = (
         [delimiter] if delimiter else [d for d in _DELIMITERS if d.encode() in raw or d == "\t"]
     )
@@ -181,6 +184,10 @@ def detect(raw: bytes, final: bool, schema: Schema, source: Source, label: str) 
     delimiter = delimiter or _choose_delimiter(samples, schema, source, label)
     if not (rows := samples[delimiter]):
         return None
+
+    if source.header is not False and _has_unheaded_row_names(raw, rows):
+        top = rows[0]
+        rows[0] = top._replace(cells=["", *top.cells], width=top.width + 1, filled=top.filled + 1)
 
     needed = len(schema.required)
     width = _usual_width(rows, needed)
@@ -198,15 +205,29 @@ def detect(raw: bytes, final: bool, schema: Schema, source: Source, label: str) 
             )
         header = source.header
         if header is None:
-            header = _looks_like_header(rows[start], rows[start + 1 :], schema, label)
+            header = _has_header(rows[start], rows[start + 1 :], schema, label)
     first, body = rows[start], rows[start + bool(header) :]
     skipped = [" ".join(row.cells).strip() for row in rows[:start]]
+    sample = [row.cells for row in body]
     if header:
-        first_line = first.line + 1
-        return Dialect(delimiter, first.cells, first_line, skipped, first.filled, first.width, [])
+        return Dialect(
+            delimiter, first.cells, first.line + 1, skipped, first.filled, first.width, sample
+        )
     width = _usual_width(body, needed)
     fewest = max(row.filled for row in body if row.width == width)
-    return Dialect(delimiter, None, first.line, skipped, fewest, width, first.cells)
+    return Dialect(delimiter, None, first.line, skipped, fewest, width, sample)
+
+
+def _has_unheaded_row_names(raw: bytes, rows: list[_Row]) -> bool:
+    """R's write.table quotes its row numbers, and leaves no place for them in the header."""
+    return (
+        bool(re.match(rb'"[^\r\n]*"\r?\n"1"', raw))
+        and all(
+            row.width == rows[0].width + 1 and row.cells[0] == str(number)
+            for number, row in enumerate(rows[1:], 1)
+        )
+        and len(rows) > 1
+    )
 
 
 def _is_preamble(row: _Row, width: int, delimiter: str) -> bool:
@@ -217,4 +238,4 @@ def _is_preamble(row: _Row, width: int, delimiter: str) -> bool:
         )
     if delimiter == " ":
         return row.width != width and row.width > 1 and not re.search(r"\d", row.cells[0])
-    return width > 1 and row.filled == 1 and (row.is_prose or row.cells[0].startswith("sep="))
+    return width > 1 and row.filled == 1 and row.is_prose

@@ -28,21 +28,26 @@ from bigloco.tables.cells import (
     mask_of,
     to_ids,
     to_numbers,
-    to_times,
 )
 from bigloco.tables.columnar import read_frame, read_parquet
 from bigloco.tables.delimited import read_delimited
 from bigloco.tables.matrices import MATRIX_SUFFIXES, is_matrix, load_matrix, read_matrix
 from bigloco.tables.records import read_records
-from bigloco.tables.schema import ID_ROLES, Schema, plain
+from bigloco.tables.schema import ID_ROLES, Schema, plain, usual_role
 from bigloco.tables.source import MAX_ID_BYTES, Source, sources_of
 from bigloco.tables.streams import expand, read_text, suffix_of
+from bigloco.tables.times import form_of, read_times
 
 #: Ids and names are `Text`; a value or rating is float32, and a time is int64 milliseconds.
 Batch = dict[str, Any]
 Fault = tuple[np.ndarray, Callable[[int], str]]
 
 _LARGEST_VALUE = 1e9
+_OTHER_FORMATS = (
+    ".tar", ".tgz", ".7z", ".feather", ".arrow", ".orc", ".avro", ".pkl", ".pickle", ".npy",
+    ".rds", ".db", ".sqlite",
+)  # fmt: skip
+_PRINTED_LIST = r"""\[('.*'|".*"|\d+(, ?\d+)+)\]"""
 
 
 @dataclass
@@ -51,6 +56,8 @@ class Reader:
 
     #: Where bad rows go; without it, the first one is an error.
     bad_rows: IO[bytes] | None = None
+    #: Told the bytes and name of a job that cannot stream. It may refuse by raising an error.
+    reserve: Callable[[int, str], None] = lambda size, job: None
     summaries: list[dict[str, Any]] = field(default_factory=list)
 
     def read(self, data: Any, schema: Schema) -> Iterator[Batch]:
@@ -65,7 +72,7 @@ class Reader:
         self.summaries.append(summary)
         batches = (
             self._check(cells, schema, source, summary)
-            for cells in _cells_of(source, schema, summary)
+            for cells in _cells_of(source, schema, summary, self.reserve)
             if len(cells.places)
         )
         with progress.stage(f"Reading {source.label}") as advance:
@@ -74,6 +81,11 @@ class Reader:
                 yield batch
         if not summary["rows"]:
             progress.log.warning(f"{schema.option} {source.label} has no rows.")
+        if missing := summary.get("rows_without_time"):
+            progress.log.warning(
+                f"{missing:,} rows of {source.label} have no time that can be read. If times "
+                "matter, write them as 2024-01-31."
+            )
         if summary["bad_rows"]:
             progress.log.warning(f"Skipped {summary['bad_rows']:,} bad rows of {source.label}.")
 
@@ -84,8 +96,11 @@ class Reader:
         cells = _expand_lists(cells, schema, source)
         batch: Batch = {}
         faults = list(cells.faults)
+        # One form holds for the whole table, or its batches would not be in order.
+        if "time" in cells.columns and not summary.get("times"):
+            summary["times"] = form_of(cells.columns["time"])
         for role in cells.columns:
-            batch[role], found = _convert(cells, role, schema, source)
+            batch[role], found = _convert(cells, role, schema, source, summary.get("times"))
             faults += found
         bad = np.logical_or.reduce([mask for mask, _ in faults])
         for row in np.flatnonzero(bad).tolist():
@@ -135,7 +150,9 @@ def open_reader(skip_bad_rows: PathLike | None = None) -> Iterator[Reader]:
         yield Reader(file)
 
 
-def _cells_of(source: Source, schema: Schema, summary: dict[str, Any]) -> Iterator[Cells]:
+def _cells_of(
+    source: Source, schema: Schema, summary: dict[str, Any], reserve: Callable[[int, str], None]
+) -> Iterator[Cells]:
     if not source.is_path:
         if is_matrix(source.data):
             yield from read_matrix(source.data, schema, source.label, summary)
@@ -156,13 +173,33 @@ def _cells_of(source: Source, schema: Schema, summary: dict[str, Any]) -> Iterat
         label = path if file == locate(path) else file.url
         suffix = suffix_of(label)
         if suffix in MATRIX_SUFFIXES:
-            yield from read_matrix(load_matrix(file, label, variable), schema, label, summary)
+            yield from read_matrix(
+                load_matrix(file, label, variable, reserve), schema, label, summary
+            )
+            reserve(0, f"Reading {label}")
         elif suffix in (".parquet", ".pq", ".parq") or (not suffix and _starts_as_parquet(file)):
             yield from read_parquet(file, constants, schema, source, label, summary)
         elif suffix in (".xlsx", ".xls", ".ods"):
             raise InputError(f"{label} is a spreadsheet. Save it as CSV UTF-8 first.")
+        elif suffix in _OTHER_FORMATS:
+            raise InputError(f"Cannot read {suffix} files such as {label}. Use CSV or Parquet.")
         else:
-            yield from _text_cells(file, label, schema, source, summary)
+            for cells in _text_cells(file, label, schema, source, summary):
+                _refuse_roles_in_folders(constants, schema, source, label, summary["columns"])
+                yield cells
+
+
+def _refuse_roles_in_folders(
+    constants: dict[str, str], schema: Schema, source: Source, label: str, taken: dict[str, Any]
+) -> None:
+    """A text file in `page=jazz/` has lost that column, and another must not take its place."""
+    for name in constants:
+        role = usual_role(name)
+        if role in schema.required and not source.columns and usual_role(str(taken[role])) != role:
+            raise InputError(
+                f"{label} seems to have its {role} in the folder's name, which counts as a column "
+                f"only for Parquet. {schema.advice}"
+            )
 
 
 def _starts_as_parquet(file: Location) -> bool:
@@ -177,9 +214,15 @@ def _text_cells(
 ) -> Iterator[Cells]:
     pieces = read_text(file, label, source.encoding)
     first = next(pieces, b"")
-    is_json = suffix_of(label) in (".json", ".jsonl", ".ndjson") or re.match(rb'\s*\{\s*"', first)
-    read = read_records if is_json else read_delimited
-    return read(chain([first], pieces), schema, source, label, summary)
+    pieces, suffix = chain([first], pieces), suffix_of(label)
+    document = suffix == ".json" or bool(re.match(rb'\s*\[\s*\{\s*"', first))
+    if (
+        document
+        or suffix in (".jsonl", ".ndjson")
+        or re.match(rb'\s*(\{\s*"|\["[^\n]*\]\s)', first)
+    ):
+        return read_records(pieces, schema, source, label, summary, document)
+    return read_delimited(pieces, schema, source, label, summary)
 
 
 def _expand_lists(cells: Cells, schema: Schema, source: Source) -> Cells:
@@ -237,8 +280,9 @@ def _split_cells(column: pa.Array, separator: str) -> pa.Array:
 
 
 def _refuse_hidden_lists(cells: Cells, role: str) -> None:
-    """Under a plural heading, a cell such as `a|b` could be one id or two."""
-    if plain(cells.headings[role] or "").endswith("s"):
+    """`['a', 'b']`, or `a|b` under a plural heading, could be one id or two."""
+    printed = re.fullmatch(_PRINTED_LIST, str(cells.columns[role][0]))
+    if printed or plain(cells.headings[role] or "").endswith("s"):
         listed = mask_of(pc.match_substring_regex(cells.columns[role], r"[|;,]|^\[.*\]$"))
         if listed.any():
             row = int(listed.argmax())
@@ -249,7 +293,9 @@ def _refuse_hidden_lists(cells: Cells, role: str) -> None:
             )
 
 
-def _convert(cells: Cells, role: str, schema: Schema, source: Source) -> tuple[Any, list[Fault]]:
+def _convert(
+    cells: Cells, role: str, schema: Schema, source: Source, time_form: str | None
+) -> tuple[Any, list[Fault]]:
     def shown(row: int) -> str:
         return repr(str(cells.columns[role][row])[:60])
 
@@ -267,7 +313,7 @@ def _convert(cells: Cells, role: str, schema: Schema, source: Source) -> tuple[A
             ),
         ]
     if role == "time":
-        times = to_times(cells.columns[role])
+        times = read_times(cells.columns[role], time_form)
         # A time column that nobody asked for and that decides nothing cannot make a row bad.
         matters = "rating" in schema.required or "time" in source.chosen_columns()
         advice = f"(to ignore times, pass {schema.option}-columns time=)"
@@ -275,7 +321,8 @@ def _convert(cells: Cells, role: str, schema: Schema, source: Source) -> tuple[A
             (
                 (times == NO_TIME) & matters,
                 lambda row: (
-                    f"the time {shown(row)} is not ISO 8601 text or an epoch number {advice}"
+                    f"the time {shown(row)} is not a date whose order is clear, such as the ISO "
+                    f"2024-01-31, or an epoch number {advice}"
                 ),
             )
         ]

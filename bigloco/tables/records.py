@@ -66,14 +66,24 @@ def _records(pieces: Iterator[bytes], label: str, document: bool) -> Iterator[tu
 
 def _unfold(document: dict[str, Any]) -> list[Any]:
     """The records of named columns, of one record, or of a map from ids to something."""
+    if isinstance(rows := document.get("data"), list):  # pandas' "table" and "split" layouts
+        if "schema" in document:
+            return rows
+        if isinstance(names := document.get("columns"), list):
+            return [
+                dict(zip(map(str, names), row, strict=False)) if isinstance(row, list) else None
+                for row in rows
+            ]
     if not any(map(usual_role, document)) or any(key[-1:].isdecimal() for key in document):
         return [list(pair) for pair in document.items()]
+    if all(isinstance(value, dict) for value in document.values()):  # pandas' default layout
+        index = dict.fromkeys(key for column in document.values() for key in column)
+        return [{name: column.get(key) for name, column in document.items()} for key in index]
     if not all(isinstance(value, list) for value in document.values()):
         return [document]
-    rows = zip_longest(*document.values())
     return [
         row[0] if isinstance(row[0], dict) else dict(zip(document, row, strict=True))
-        for row in rows
+        for row in zip_longest(*document.values())
     ]
 
 
@@ -96,9 +106,14 @@ def _column(values: list[Any], is_id: bool, may_list: bool) -> pa.Array:
 
 
 def read_records(
-    pieces: Iterator[bytes], schema: Schema, source: Source, label: str, summary: dict[str, Any]
+    pieces: Iterator[bytes],
+    schema: Schema,
+    source: Source,
+    label: str,
+    summary: dict[str, Any],
+    document: bool,
 ) -> Iterator[Cells]:
-    records = _records(pieces, label, document=".json." in label.lower() + ".")
+    records = _records(pieces, label, document)
     keys: dict[str, Any] = {}
     while batch := list(islice(records, _BATCH_ROWS)):
         places, lines, parsed = zip(*batch, strict=True)

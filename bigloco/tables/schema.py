@@ -9,22 +9,25 @@ from bigloco.tables.source import Source
 #: The usual names of each role, less any "id" at the end. The first outranks the others.
 _USUAL = {
     "user": "user uid u customer member account visitor reader buyer client person shopper "
-    "username",
+    "username kunde kunden benutzer nutzer mitglied utilisateur membre usuario usuário cliente "
+    "utente gebruiker klant",
     "origin": "from source src fromnode user1 usera id1 node1 numericid1 follower trustor",
-    "page": "page tag like liked likedpage feature interest group friend topic keyword",
-    "friend": "friend to target dst tonode user2 userb id2 node2 numericid2 followee trustee",
+    "page": "page tag like liked likedpage feature interest group friend topic keyword seite "
+    "seiten interesse pagina página etiqueta",
+    "friend": "friend to target dst tonode user2 userb id2 node2 numericid2 followee trustee "
+    "freund",
     "item": "item iid product sku article artist movie film book song track game asin isbn "
-    "purchase purchased bought",
-    "rating": "rating ratingvalue rate stars score overall",
+    "purchase purchased bought artikel produkt produit producto produto prodotto articolo",
+    "rating": "rating ratingvalue rate stars score overall bewertung",
     "value": "value weight count plays playcount quantity",
     "time": "time timestamp ts date datetime createdat created eventtime purchasedat likedat "
-    "ratedat purchasetime purchasedate orderdate",
+    "ratedat purchasetime purchasedate orderdate datum zeitstempel fecha",
     "name": "name title label tagvalue tagname pagename itemname productname movietitle",
 }
 USUAL_NAMES = {role: words.split() for role, words in _USUAL.items()}
 USUAL_NAMES["id"] = ["id", *USUAL_NAMES["page"], *USUAL_NAMES["item"]]
 ID_ROLES = ("user", "page", "friend", "item", "id")
-_ROW_NUMBERS = ("", "id", "index", "row", "unnamed0", "indexlevel0")
+_ROW_NUMBERS = ("", "id", "index", "row", "unnamed0", "unnamed01", "indexlevel0")
 
 
 def plain(name: str) -> str:
@@ -35,7 +38,9 @@ def plain(name: str) -> str:
 def _rank(name: str, role: str) -> int | None:
     """How well a name suits a role: lower is better, None is not at all."""
     word = plain(name)
-    bare = re.sub(r"^id(?=...)|(?<=..)(ids?|code|key)$", "", word)
+    bare = re.sub(
+        r"^id(?=...)|(?<=..)(ids?|[ug]uid|code|key|no|nr|number|nummer|ref|hash)$", "", word
+    )
     for spelling in (word, bare, bare.removesuffix("s")):
         if spelling in USUAL_NAMES[role]:
             # "userID" beats "username", and "tagID" beats "tag".
@@ -54,6 +59,12 @@ class Schema:
     option: str
     required: tuple[str, ...]
     optional: tuple[str, ...] = ()
+
+    @property
+    def advice(self) -> str:
+        """How to settle a doubt about the columns."""
+        roles = ",".join(f"{role}=COLUMN" for role in self.required)
+        return f"Rearrange it, or name its columns: {self.option}-columns {roles}"
 
     def _rank(self, name: str, role: str) -> int | None:
         """Between friends, the user may also be named as where a link comes from."""

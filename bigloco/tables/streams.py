@@ -2,6 +2,7 @@
 
 import codecs
 import lzma
+import re
 import sys
 import zipfile
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ from bigloco.runtime.location import Location, locate
 _CHUNK_BYTES = 2 << 20
 _ARROW_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 _COMPRESSED = {*_ARROW_CODECS, ".xz", ".zip"}
+_NOT_DATA = r"(?i)[_.][^=]*$|(readme|licen[cs]e)(\.md|\.txt)?$"
 
 
 def suffix_of(name: str) -> str:
@@ -34,7 +36,7 @@ def expand(path: str) -> list[tuple[Location, dict[str, str]]]:
     for top in found:
         for file in top.files() if top.is_folder() else [top]:
             below = file.url.removeprefix(top.url).split("/")
-            if not any(part.startswith(("_", ".")) and "=" not in part for part in below):
+            if not any(re.match(_NOT_DATA, part) for part in below):
                 folders = below[:-1] if top == given else file.url.split("/")[:-1]
                 pairs = [part.partition("=") for part in folders if "=" in part]
                 files.append((file, {unquote(key): unquote(value) for key, _, value in pairs}))
@@ -84,7 +86,9 @@ def read_text(file: Location | None, label: str, encoding: str) -> Iterator[byte
                     raise InputError(f"{label}, line 1, {advice}")
                 if not raw:
                     return
-                yield (text.removeprefix("\ufeff") if first else text).encode()
+                text = text.removeprefix("\ufeff") if first else text
+                # Files joined end to end keep their marks.
+                yield text.replace("\n\ufeff", "\n").encode()
                 lines, first = lines + text.count("\n"), False
     except UnicodeDecodeError as error:
         line = lines + error.object.count(b"\n", 0, error.start)

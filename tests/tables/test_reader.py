@@ -3,8 +3,10 @@ import csv
 import gzip
 import json
 import lzma
+import re
 import zipfile
 from decimal import Decimal
+from itertools import permutations
 from uuid import UUID
 
 import numpy as np
@@ -18,11 +20,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bigloco
-from bigloco.errors import InputError
+from bigloco.errors import BudgetError, InputError
 from bigloco.kernels.text import Text
 from bigloco.tables import schema
 from bigloco.tables.reader import open_reader
-from tests.support import contents
+from tests.support import contents, pairs
 
 ROWS = [
     ("007", "Zoë"),
@@ -79,6 +81,16 @@ FORMS = {
     "index and extras": ",userID,artistID,tagID\n" + "".join(f"0,{u},9,{p}\n" for u, p in ROWS),
     "half-known names": "customer_id,thing\n" + BODY,
     "joined files": CLEAN.replace("1e3", "user,page\n1e3"),
+    "joined files with marks": CLEAN.replace("1e3", "\ufeffuser,page\n1e3"),
+    "index and unknown names": ",who,what\n" + "".join(f"0,{u},{p}\n" for u, p in ROWS),
+    "R row names": '"who" "what"\n'
+    + "".join(f'"{n}" "{u}" "{p}"\n' for n, (u, p) in enumerate(ROWS, 1)),
+    "psql": " who | what\n-----+-----\n" + BODY.replace(",", " | ") + "(5 rows)\n\n",
+    "sqlite": "user  page\n----  ----\n" + BODY.replace(",", "  "),
+    "markdown": "```\n|who|what|\n|---|:--:|\n" + "".join(f"|{u}|{p}|\n" for u, p in ROWS) + "```",
+    "hive": BODY.replace(",", "\x01"),
+    "json arrays": "".join(json.dumps(row) + "\n" for row in ROWS),
+    "json list": json.dumps([{"user": u, "page": p} for u, p in ROWS]),
 }
 
 
@@ -131,6 +143,12 @@ REFUSALS = {
     "order_id,user_id,thing\n1,2,3\n": "either 'order_id' or 'thing'",
     "Likes,\nu1,a\nu2,b\n": "line 1: the page id is empty",
     "u1 Rock music\nu2 Jazz\nu3 Pop\n": "line 1: expected 2",
+    "user,page\na,7.0\nb,8.0\n": "page ids are written as floats",
+    "0,al,jazz\n1,bo,rock\n": "may only number the rows.*--pages-columns",
+    "user,jazz,rock\na,1,0\nb,0,1\n": "a column for each page",
+    "user,tag1,tag2\na,p,q\n": "not a row for each pair",
+    "user,page\na,\"['p', 'q']\"\n": "one page or a list",
+    "user,page\n1,p\n1.23457E+12,q\n": "line 3: an id has an exponent",
 }
 
 
@@ -166,6 +184,96 @@ def test_data_that_resembles_a_header_or_comment_is_kept(read):
     assert read("12\n13\n", one_column) == [("12",), ("13",)]
 
 
+WORDS = "alice,jazz\nbob,rock\ncarol,jazz\nalice,folk\nbob,folk\ncarol,rock\n"
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "Kunde,Seite",
+        "member,interest",
+        "visitor_uuid,sku_code",
+        "email,category",
+        "V1,V2",
+        "_c0,_c1",
+        "0,1",
+    ],
+)
+def test_headings_above_words(read, header):
+    assert read(f"{header}\nalice,jazz\nbob,rock\n") == [("alice", "jazz"), ("bob", "rock")]
+
+
+def test_unknown_headings_are_judged_by_the_rows_below(read):
+    assert read("Asiakas,Sivu\n" + WORDS * 6) == read(WORDS * 6)
+    for text in ("Asiakas,Sivu\n" + WORDS, "asiakas,sivu\n" + WORDS * 6):
+        with pytest.raises(InputError, match="--header or --no-header"):
+            read(text)
+
+
+def test_short_files_without_a_header_lose_no_row(read):
+    rows = [("alice", "code"), ("NA", "null"), ("007", "1e3"), ("Zoë", "Jazz"), ("u1", "7")]
+    for chosen in [*permutations(rows, 3), *permutations(rows[:4], 2)]:
+        assert read("".join(f"{u},{p}\n" for u, p in chosen)) == list(chosen)
+    assert read('0,a,5\n1,"1e+05",3\n') == [("0", "a"), ("1", "1e+05")]
+    assert read('a,"7.0"\nb,"8.0"\n') == [("a", "7.0"), ("b", "8.0")]
+
+
+def test_files_of_one_table_must_agree(read, tmp_path):
+    def folder(name, files):
+        for path, text in files.items():
+            (tmp_path / name / path).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name / path).write_text(text)
+        return read(name=name)
+
+    files = {"0.csv": "user,page\na,p\n", "1.csv": "", "2.csv": "b,q\n", "README.md": "Our likes"}
+    assert folder("plain", files) == [("a", "p"), ("b", "q")]
+    with pytest.raises(InputError, match="another order"):
+        folder("split", {"xaa": "page,user\np,a\n", "xab": "q,b\n"})
+    with pytest.raises(InputError, match="page in the folder's name"):
+        folder("parts", {"page=jazz/0.csv": "user,plays\na,1\n"})
+    with pytest.raises(InputError, match="CSV or Parquet"):
+        folder("other", {"a.feather": "ARROW1"})
+
+
+def test_what_pandas_writes(read, tmp_path):
+    frame = pd.DataFrame(ROWS, columns=["user", "page"])
+    for orient in ("columns", "split", "table", "records", "values"):
+        assert read(frame.to_json(orient=orient), name="a.json") == ROWS
+    with open_reader() as reader:
+        [batch] = reader.read(frame.set_index("user", drop=False), schema.PAGES)
+    assert batch["user"].to_list() == list(frame.user)
+    spaced = pd.RangeIndex(5, 9, 2, name="user")
+    pd.DataFrame({"what": ["p", "q"], "n": [1, 2]}, spaced).to_parquet(tmp_path / "a.parquet")
+    assert read(name="a.parquet") == [("5", "p"), ("7", "q")]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        "45306|45293.5",
+        "45306|45293,5",
+        "20240115000000|20240102120000",
+        "15/01/2024|2/1/2024 12:00",
+        "1/15/2024 0:00|01/02/2024 12:00",
+        "15.01.2024|2.1.2024 12:00:00",
+        "2024/1/15|2024-01-02 13:00:00 +0100",
+    ],
+)
+@pytest.mark.parametrize("header", ["user;item;rating;date\n", ""])
+def test_times_as_spreadsheets_write_them(read, header, cells):
+    rows = read(header + "".join(f"a;i;1;{cell}\n" for cell in cells.split("|")), schema.RATINGS)
+    assert [row[3] for row in rows] == [1_705_276_800_000, 1_704_196_800_000]
+
+
+def test_the_form_of_times_holds_for_the_whole_table(read, monkeypatch):
+    assert read("user,item,date\na,i,19700102\nb,i,\n", schema.ITEMS)[0][2] == 86_400_000
+    monkeypatch.setattr("bigloco.tables.streams._CHUNK_BYTES", 32)
+    for first in (1, 30_000):
+        counts = range(first, 200_000, 2000)
+        rows = read("user,item,time\n" + "".join(f"a,i,{n}\n" for n in counts), schema.ITEMS)
+        assert (np.diff([row[2] for row in rows]) > 0).all()
+
+
 def test_names_and_positions(read):
     assert read("order_id,user_id,product_code\n1,2,3\n", schema.ITEMS) == [("2", "3")]
     assert read("email,source,interest\na,b,c\n", columns="user=email") == [("a", "c")]
@@ -183,6 +291,13 @@ def test_lists_of_ids_lose_nothing(read):
     deny = schema.Schema("--deny", ("item",))
     assert read("id,title\n1,Heat\n", deny) == read("id\n1\n", deny) == [("1",)]
     assert read('{"items": [1]}', deny, "a.json") == read("[1]", deny, "a.json") == [("1",)]
+    for text in (
+        "sep=,\nitem\na1\n",
+        "a1,\n",
+        " item\n------\n a1\n(1 row)\n",
+        '"","x"\n"1","a1"\n',
+    ):
+        assert read(text, deny) == [("a1",)]
     assert len(read("The Matrix\nThe Game\nSong\nHeat\n", deny)) == 4
     for text, why in (("i0,i6\n", "column 1 or column 2"), ("book\npen\n", "header or data")):
         with pytest.raises(InputError, match=why):
@@ -290,6 +405,26 @@ def test_matrices(read, tmp_path):
         read(name="a.mat")
     with pytest.raises(InputError, match="damaged"):
         read(b"not a matrix", name="b.npz")
+    for rest in ("reel general\n3 3 50\n" + "1 1 1\n" * 50, "real general\n3 3 2\n1 1 1e"):
+        with pytest.raises(InputError, match="damaged"):
+            read("%%MatrixMarket matrix coordinate " + rest, name="b.mtx")
+
+
+@pytest.mark.parametrize("name", ["a.npz", "a.mat", "a.mtx"])
+def test_a_matrix_beyond_the_budget_is_refused_with_one_that_does(store, tmp_path, name):
+    matrix, path = np.eye(700), tmp_path / name
+    matrix[-1, -1] = 2
+    if name == "a.npz":
+        np.savez_compressed(path, matrix)
+    elif name == "a.mat":
+        scipy.io.savemat(path, {"first": matrix[:1, :1], "x": matrix}, do_compression=True)
+        path = f"{path}:x"
+    else:
+        scipy.io.mmwrite(path, matrix)
+    with pytest.raises(BudgetError, match=f"Loading .*{name}") as refusal:
+        bigloco.ingest(store, path, memory="455MB")
+    bigloco.ingest(store, path, memory=re.search(r"--memory (\w+)", str(refusal.value))[1])
+    assert pairs(store) == {(str(n), str(n)): matrix[n, n] for n in range(700)}
 
 
 def test_endless_line_is_refused_and_the_store_stands(store, tmp_path):
