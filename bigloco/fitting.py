@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from bigloco.errors import InputError
-from bigloco.methods import friends
 from bigloco.methods.method import Method, Settings, method_named, warn_of_unused_options
 from bigloco.methods.training import Training
 from bigloco.methods.tuning import Request, tune
@@ -28,6 +27,8 @@ class Fitted:
     settings: Settings
     #: The settings, what the method reports, the validation result, the plan and the times.
     facts: dict[str, Any]
+    #: The ids of the model's pages, if they are more than the store's.
+    pages: Ids | None
 
 
 def fit(
@@ -78,7 +79,7 @@ def default_model_path(store: PathLike) -> Location:
 
 def _preview(method: type[Method], data: Training) -> dict[str, Any]:
     request = Request.of(method, data)
-    rank = method.usual_rank(data) or request.ceilings(method, data)[0]
+    rank = request.ceilings(method, data)[0]
     plan = method.make_plan(data, rank, scored=request.tunes).describe()
     return {
         "method": method.name,
@@ -97,14 +98,10 @@ def train(
     if not data.warm.any():
         raise InputError("No user is left to train on.")
     if settings is None:
-        settings, validation = method.choose_settings(data) or tune(method, data)
+        settings, validation = method.tune_itself(data) or tune(method, data)
     tuned = time.perf_counter()
     asked = settings.get("rank", 0)
-    fitted = method(
-        data,
-        asked if method.usual_rank(data) else min(asked, method.highest_rank(data)),
-        scored=scored,
-    )
+    fitted = method(data, min(asked, method.highest_rank(data)), scored=scored)
     if fitted.plan.note and not scored:
         log.info(fitted.plan.note)
     model = fitted.model(settings)
@@ -117,7 +114,9 @@ def train(
     facts |= {"weighting": data.options.weighting} if "weighting" in method.takes else {}
     facts |= {"seed": data.options.seed, "validation": validation, "plan": fitted.plan.describe()}
     facts |= {"tuning_seconds": tuned - started, "fit_seconds": time.perf_counter() - tuned}
-    return Fitted(model, settings, facts)
+    return Fitted(
+        model, settings, facts, fitted.friends.pages if "friend_weight" in settings else None
+    )
 
 
 def version_of(store: Store) -> dict[str, Any]:
@@ -130,8 +129,8 @@ def publish(
     store, model, runtime = data.store, fitted.model, data.runtime
     parts, reads = save_parts(model, writing, runtime), model.facts["reads"]
     copies = store.stored_ids("items").arrays("items")
-    if "friend_weight" in fitted.settings:
-        writing.write_ids("pages", friends.pages_and_users(data)[0])
+    if fitted.pages is not None:
+        writing.write_ids("pages", fitted.pages)
     elif model.factors or model.votes:
         copies |= store.stored_ids(reads).arrays(reads)
     else:

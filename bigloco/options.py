@@ -55,6 +55,9 @@ class FitOptions:
     damping: float | None = _option(
         float, "Multiply each item's scores by (1 + its buyers)^-damping."
     )
+    pooling: float | None = _option(
+        float, "Shrink the directions that predict items no better than noise does."
+    )
     friend_votes: bool = _option(
         bool,
         "Add the purchases of a user's own friends. This can reveal what a friend bought.",
@@ -67,6 +70,9 @@ class FitOptions:
     max_passes: int | None = _option(int, "Stop after this many passes even so.", low=2)
     rocchio: bool = _option(
         bool, "social: divide each item's score by its total of purchases.", False
+    )
+    whitening: float | None = _option(
+        float, "cbf-knn: multiply each direction by (σ₁ / σ)^whitening before the cosine."
     )
     gamma: float | None = _option(float, "loco-kernel: the sharpness of the kernel.")
     kernel_penalty: float | None = _option(

@@ -15,7 +15,14 @@ from bigloco.fitting import publish, train, version_of
 from bigloco.kernels.block import ONES, Block
 from bigloco.kernels.scoring import scatter_rows
 from bigloco.methods.method import method_named, popularity_of
-from bigloco.methods.projected import item_damping, penalties, ridge_inverse, solve_tile
+from bigloco.methods.regression import (
+    item_damping,
+    penalties,
+    pool_weights,
+    ridge_mapping,
+    scatter_tile,
+    solve_tile,
+)
 from bigloco.methods.training import Training
 from bigloco.methods.weights import buyer_weights_of
 from bigloco.model.model import Factors, Model, Moments
@@ -204,9 +211,10 @@ def _update_sums(
     if facts["drift"] <= MOST_DRIFT and facts["growth"] <= MOST_GROWTH:
         buyers = purchases.by_thing.counts()
         penalty = penalties(np.array(facts["singular_values"]), settings)
-        mapping = ridge_inverse(sums.moments.gram, penalty, settings["intercept"]).astype(
-            np.float32
-        )
+        weights = pool_weights(totals, buyers, facts["users"])
+        mapping = ridge_mapping(
+            sums.moments.gram, penalty, settings, lambda: scatter_tile(0, cross, totals, weights)[0]
+        ).astype(np.float32)
         factors, bias = solve_tile(mapping, 0, cross, totals, item_damping(buyers, settings))
         fresh = Model(*popularity_of(store, buyers, facts["users"]), moments=sums.moments)
         save_parts(

@@ -75,6 +75,19 @@ def ridge(likes, purchases, penalty):
     return np.linalg.solve(likes.T @ likes + penalty * np.eye(likes.shape[1]), likes.T @ purchases)
 
 
+def pooled_ridge(features, purchases, penalty, pooling, intercept):
+    """Weights and biases, by shrinking each singular direction of the whitened solution."""
+    centre = features.mean(axis=0) * intercept
+    centred, buyers, means = features - centre, (purchases != 0).sum(0), purchases.mean(axis=0)
+    whiten = np.linalg.inv(np.linalg.cholesky(centred.T @ centred + penalty * np.eye(len(centre))))
+    whitened, weights = whiten @ centred.T @ purchases, (1 + buyers) ** -0.25
+    noise = (means**2 * (len(features) / buyers - 1)) @ weights**2
+    directions, strengths, _ = np.linalg.svd(whitened * weights, full_matrices=False)
+    kept = strengths**2 / (strengths**2 + pooling * noise)
+    solution = whiten.T @ (directions * kept) @ directions.T @ whitened
+    return solution, (means - centre @ solution) * intercept
+
+
 def basis(likes, rank):
     return np.linalg.svd(likes, full_matrices=False)[2][:rank].T
 

@@ -2,11 +2,21 @@ import numpy as np
 import pytest
 
 import bigloco
-from tests.support import assert_close, basis, contents, planted, scores, table_of, unit
+from tests.support import (
+    assert_close,
+    basis,
+    contents,
+    planted,
+    pooled_ridge,
+    scores,
+    table_of,
+    unit,
+)
 
 
 @pytest.mark.parametrize("users, pages", [(600, 80), (300, 400)])
-def test_incremental_update_is_equation_18_on_the_old_basis(store, model, users, pages):
+@pytest.mark.parametrize("pooling", [0, 2])
+def test_incremental_update_is_equation_18_on_the_old_basis(store, model, users, pages, pooling):
     likes, purchases = planted(users, pages, 30)
     old_likes, old_purchases = likes.copy(), purchases.copy()
     old_likes[-4:] = old_purchases[-4:] = 0  # New users.
@@ -14,18 +24,16 @@ def test_incremental_update_is_equation_18_on_the_old_basis(store, model, users,
     old_purchases[2] = 0  # A cold user who turns warm.
     purchases = np.c_[purchases, np.arange(users) == 3]  # A new item.
     bigloco.ingest(store, old_likes, old_purchases)
-    bigloco.fit(store, model, rank=4, penalty=2, intercept=True)
+    bigloco.fit(store, model, rank=4, penalty=2, intercept=True, pooling=pooling)
     for some in (slice(0, users - 2), slice(0, users)):
         bigloco.ingest(store, likes[some], purchases[some], append=True)
     assert bigloco.update(model, store)["action"] == "incremental"
 
     trained = old_likes[old_purchases.any(axis=1)]
     weights = (1 + trained.sum(0)) ** -0.35 * trained.any(axis=0)
-    features = np.c_[unit(likes * weights) @ basis(unit(trained * weights), 4), np.ones(users)]
-    z = np.linalg.solve(
-        features.T @ features + np.diag([2, 2, 2, 2, 0]), features.T @ unit(purchases)
-    )
-    assert_close(scores(model, likes), features @ z)
+    features = unit(likes * weights) @ basis(unit(trained * weights), 4)
+    z, bias = pooled_ridge(features, unit(purchases), 2, pooling, intercept=True)
+    assert_close(scores(model, likes), features @ z + bias)
 
     before = contents(model)
     assert bigloco.update(model, store)["action"] == "none"

@@ -57,7 +57,10 @@ def _size(count: int) -> str:
 def _inputs(result: Result) -> Iterator[str]:
     for read in result["inputs"]:
         yield f"{read['option']} {_cell(read['input'])}: " + (
-            _counted(read, "rows", "bad_rows", "repeated_headers", "rows_without_time") or "no rows"
+            _counted(
+                read, "rows", "bad_rows", "repeated_headers", "framing_lines", "rows_without_time"
+            )
+            or "no rows"
         )
         if "columns" in read:
             header = (

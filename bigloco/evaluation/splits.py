@@ -97,9 +97,12 @@ def _first_times(matrix: Matrix) -> np.ndarray:
 
 
 def _parse_time(value: Any) -> int:
-    from bigloco.tables.cells import to_times
+    from bigloco.tables.times import form_of, read_times
 
-    time = int(to_times(Text.of([str(value)]).to_arrow())[0])
+    column = Text.of([str(value)]).to_arrow()
+    form = form_of(column)
+    # One number is too little to show a spreadsheet's day numbers.
+    time = int(read_times(column, None if form == "day numbers" else form)[0])
     if time == NO_TIME:
         raise InputError(
             f"--before {value!r} is not a time. Write it as 2024-06-30 or in epoch seconds."

@@ -108,14 +108,16 @@ class Basis:
         )
         return Factors(weights.weighting, pages)
 
-    def factors(self, rank: int | None = None) -> Factors:
-        """The first `rank` columns of V, as the page side of a model."""
+    def factors(self, stretch: np.ndarray | None = None) -> Factors:
+        """The page side of a model: V, or its first columns, each multiplied by its `stretch`."""
         whole = self._factors
-        if rank is None or rank >= self.rank:
+        if stretch is None or np.array_equal(stretch, np.ones(self.rank)):
             return whole
         tables = {name: getattr(whole, name) for name in ("pages", "by_liker")}
         cut: dict[str, Any] = {
-            name: self._space.transform(t, t.rows, np.eye(rank)) for name, t in tables.items() if t
+            name: self._space.transform(table, table.rows, np.diag(stretch))
+            for name, table in tables.items()
+            if table
         }
         return replace(whole, **cut)
 

@@ -14,7 +14,7 @@ from bigloco.linalg.svd import whitener
 from bigloco.methods.basis import basis_needs
 from bigloco.methods.loco import Loco
 from bigloco.methods.method import PENALTIES, Axis, Settings
-from bigloco.methods.projected import Projected, penalties, ridge_inverse
+from bigloco.methods.projected import Projected
 from bigloco.methods.training import Training
 from bigloco.model.model import Head, Moments
 
@@ -90,11 +90,14 @@ class KernelLoco(Projected):
     def regression(self, settings: Settings) -> tuple[Head, Moments]:
         return self._features(settings)[:2]
 
+    def penalties(self, settings: Settings) -> np.ndarray:
+        landmarks = self._features(settings)[2].shape[1]
+        nonlinear = np.full(landmarks, max(settings["kernel_penalty"], 1e-6))
+        return np.append(super().penalties(settings), nonlinear)
+
     def mapping(self, settings: Settings) -> np.ndarray:
-        (_, moments, whiten), rank = self._features(settings), self.rank_of(settings)
-        linear = penalties(self.basis.values[:rank], settings)
-        penalty = np.append(linear, np.full(whiten.shape[1], max(settings["kernel_penalty"], 1e-6)))
-        inverse = ridge_inverse(moments.gram, penalty, settings["intercept"])
+        inverse, rank = super().mapping(settings), self.rank_of(settings)
+        whiten = self._features(settings)[2]
         return np.vstack([inverse[:rank], whiten @ inverse[rank:-1], inverse[-1:]])
 
 

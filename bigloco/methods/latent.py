@@ -1,5 +1,6 @@
 """The latent factor model on observed ratings, and its probabilistic reading, PMF."""
 
+import sys
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
@@ -22,7 +23,7 @@ from bigloco.methods.descent import (
 )
 from bigloco.methods.method import Axis, Settings
 from bigloco.methods.training import Bucket, Training
-from bigloco.methods.tuning import Search
+from bigloco.methods.tuning import Request, Search
 from bigloco.methods.warm import Warm
 from bigloco.model.model import Factors, Weighting
 from bigloco.options import FitOptions
@@ -62,15 +63,14 @@ class _Trainer:
             Schedule(settings["rank"], options.biases, options.learning_rate, options.seed),
         )
 
-    def search(
-        self, held_out: Matrix, start: Settings, listed: list[Settings]
-    ) -> tuple[Settings, dict[str, Any]]:
+    def search(self, held_out: Matrix, grid: list[Settings]) -> tuple[Settings, dict[str, Any]]:
+        """The best of these settings, with any penalty or epochs that are None filled in."""
         ratings, test = Ratings(self.ratings, self.runtime, self.cache), records_of(held_out)
         epochs: dict[tuple[Any, ...], int] = {}
 
         def judge(settings: Settings) -> np.ndarray:
             descent, best, best_at = self._start(ratings, settings), np.inf, 0
-            fixed = self.options.epochs
+            fixed = settings["epochs"]
             # On few ratings the factors take many epochs to leave zero, and meanwhile gain nothing.
             fewest = _EPOCHS if ratings.groups == 1 else 0
             while descent.epochs < (
@@ -86,11 +86,15 @@ class _Trainer:
             return np.array([-best])
 
         search, axes = Search(judge), {}
-        if start["penalty"] is None:
+        if grid[0]["penalty"] is None:
             axes = {"penalty": _penalty_axis(ratings)}
-            listed = [{**one, "penalty": axes["penalty"].start} for one in listed]
-        best = search.climb(max(listed, key=search.mean), axes, 1)
-        report = {"rmse": -search.mean(best), "ratings": len(test), "trials": search.trials("rmse")}
+            grid = [{**one, "penalty": axes["penalty"].start} for one in grid]
+        best = search.climb(max(grid, key=search.mean), axes, 1)
+        trials = [
+            trial | {"epochs": count}
+            for trial, count in zip(search.trials("rmse"), epochs.values(), strict=True)
+        ]
+        report = {"rmse": -search.mean(best), "ratings": len(test), "trials": trials}
         return {**best, "epochs": epochs[tuple(best.items())]}, report
 
     def fit(
@@ -98,12 +102,8 @@ class _Trainer:
     ) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
         """Write the factors. With biases, a user's last is their bias, and an item's is 1."""
         ratings, rank = Ratings(self.ratings, self.runtime, self.cache), settings["rank"]
-        settings = {
-            **settings,
-            "penalty": _penalty_axis(ratings).start
-            if settings["penalty"] is None
-            else settings["penalty"],
-        }
+        if settings["penalty"] is None:
+            settings = {**settings, "penalty": _penalty_axis(ratings).start}
         descent = self._start(ratings, settings)
         with progress.stage("Training", settings["epochs"]) as advance:
             for _ in range(settings["epochs"]):
@@ -135,7 +135,7 @@ def _penalty_axis(ratings: Ratings) -> Axis:
 class Lfm(Warm):
     name = "lfm"
     takes: ClassVar[tuple[str, ...]] = (
-        "rank", "penalty", "epochs", "learning_rate", "biases",
+        "learning_rate", "biases",
         "user_penalty", "item_penalty", "user_bias_penalty", "item_bias_penalty",
     )  # fmt: skip
 
@@ -144,9 +144,21 @@ class Lfm(Warm):
         return tuple(getattr(options, f"{name}_penalty") for name in Penalties._fields)
 
     @classmethod
-    def usual_rank(cls, data: Training) -> int:
-        ranks = data.options.rank or _RANK
-        return ranks[-1] if isinstance(ranks, tuple) else ranks
+    def axes(cls, data: Training) -> dict[str, Axis]:
+        """The values of the penalty and the epochs are found while training."""
+        user, item = cls.fixed_penalties(data.options)[:2]
+        return {
+            "rank": Axis((_RANK,), _RANK),
+            "penalty": Axis((), np.nan)
+            if user is None or item is None
+            else Axis((user,), user, user),
+            "epochs": Axis((), _EPOCHS, plain=_EPOCHS),
+        }
+
+    @classmethod
+    def highest_rank(cls, data: Training) -> int:
+        """Surplus factors do no harm: the penalty shrinks them away."""
+        return sys.maxsize
 
     @classmethod
     def needs(cls, data: Training, rank: int) -> Needs:
@@ -182,24 +194,17 @@ class Lfm(Warm):
         return self.space.runtime.run([task])[0] if self.space.runtime.cluster else task()
 
     @classmethod
-    def choose_settings(cls, data: Training) -> tuple[Settings, dict[str, Any] | None]:
-        options, fixed = data.options, cls.fixed_penalties(data.options)[:2]
-        penalty = options.penalty if None in fixed or options.penalty is not None else fixed[0]
-        ranks, penalties = (
-            one if isinstance(one, tuple) else (one,) for one in (options.rank or _RANK, penalty)
-        )
-        listed = [{"rank": rank, "penalty": one} for rank in ranks for one in penalties]
-        bucket = Bucket(options.seed + 1, max(10, data.count("ratings") // _MOST_HELD_OUT), 0)
-        settled = len(listed) == 1 and penalty is not None and bool(options.rank or options.epochs)
-        if settled or data.count("ratings") < bucket.count * _FEWEST_HELD_OUT:
-            return {**listed[-1], "epochs": options.epochs or _EPOCHS}, None
-        fitted = cls(data.without_pairs(bucket), cls.usual_rank(data))
+    def tune_itself(cls, data: Training) -> tuple[Settings, dict[str, Any] | None]:
+        request = Request.of(cls, data)
+        start = request.start | ({"penalty": None} if "penalty" in request.free else {})
+        bucket = Bucket(data.options.seed + 1, max(10, data.count("ratings") // _MOST_HELD_OUT), 0)
+        if not request.tunes or data.count("ratings") < bucket.count * _FEWEST_HELD_OUT:
+            return start, None
+        fitted = cls(data.without_pairs(bucket), request.start["rank"])
         progress.log.info(f"Tuning {cls.name} on one rating in {bucket.count}.")
-        return fitted._run(
-            partial(
-                fitted._trainer().search, data.only("ratings", bucket).by_user, listed[0], listed
-            )
-        )
+        grid = request.grid(start | ({"epochs": None} if "epochs" in request.free else {}))
+        held_out = data.only("ratings", bucket).by_user
+        return fitted._run(partial(fitted._trainer().search, held_out, grid))
 
     def parts(self, settings: Settings) -> dict[str, Any]:
         data, biases = self.data, self.data.options.biases
@@ -216,7 +221,7 @@ class Pmf(Lfm):
     """The log-posterior is LFM's objective over −2σ², with each penalty σ² × a precision."""
 
     name = "pmf"
-    takes = (*Lfm.takes[:5], "noise_variance", *(f"{name}_precision" for name in Penalties._fields))
+    takes = (*Lfm.takes[:2], "noise_variance", *(f"{name}_precision" for name in Penalties._fields))
 
     @classmethod
     def fixed_penalties(cls, options: FitOptions) -> tuple[float | None, ...]:

@@ -7,17 +7,22 @@ from bigloco.methods.projected import Projected
 from bigloco.methods.training import Training
 from bigloco.model.model import Head, Moments
 
+#: Among fewer users every direction looks like noise, and pooling would leave only popularity.
+_FEWEST_TO_POOL = 200
+
 
 class Loco(Projected):
     name = "loco"
 
     @classmethod
     def axes(cls, data: Training) -> dict[str, Axis]:
+        crowded = data.count("users") >= _FEWEST_TO_POOL
         return {
             "penalty": penalty_axis(data),
             "intercept": Axis((0.0, 0.25, 0.5, 0.75, 1.0), 0.75, plain=0.0),
-            "taper": Axis((0.0, 0.5, 1.0, 1.5, 2.0), 1.5, plain=0.0),
-            "damping": Axis((0.0, 0.1, 0.2, 0.3), 0.0, plain=0.0),
+            "taper": Axis((0.0, 0.5, 1.0, 1.5, 2.0), 1.0, plain=0.0),
+            "damping": Axis((0.0, 0.1, 0.2, 0.3), 0.1, plain=0.0),
+            "pooling": Axis((0.0, 0.5, 1.0, 2.0, 4.0, 8.0), 2.0 * crowded, plain=0.0),
             "rank": Axis(RANKS, RANKS[-1]),
         }
 

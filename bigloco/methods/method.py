@@ -10,7 +10,7 @@ import numpy as np
 from bigloco.errors import InputError
 from bigloco.linalg.plan import Needs, Plan, make_plan
 from bigloco.linalg.workspace import Workspace
-from bigloco.methods import friends
+from bigloco.methods.friends import Friends
 from bigloco.methods.training import Sample, Training
 from bigloco.methods.weights import Weights, fit_weights
 from bigloco.model.model import Model
@@ -30,7 +30,7 @@ _BYTES_PER_ROW, _BYTES_PER_ITEM = 24, 100
 
 @dataclass(frozen=True)
 class Axis:
-    """A setting that can be tuned."""
+    """A setting that can be tuned, unless it has just one value."""
 
     values: tuple[float, ...]
     #: Where tuning starts, and the value on data too small to tune on.
@@ -64,14 +64,9 @@ class Method:
         return {}
 
     @classmethod
-    def choose_settings(cls, data: Training) -> tuple[Settings, dict[str, Any] | None] | None:
-        """Settings and a validation report, from a method that tunes itself in its own way."""
+    def tune_itself(cls, data: Training) -> tuple[Settings, dict[str, Any] | None] | None:
+        """Settings and a validation report, from a method that is not judged by its lists."""
         return None
-
-    @classmethod
-    def usual_rank(cls, data: Training) -> int:
-        """The rank that such a method plans for."""
-        return 0
 
     @classmethod
     def highest_rank(cls, data: Training) -> int:
@@ -93,7 +88,7 @@ class Method:
         held = _BYTES_PER_ROW * (
             data.count("users") + data.count("pages")
         ) + _BYTES_PER_ITEM * data.count("items")
-        held += needs.held + scored * cls.scoring_bytes(data, rank) + friends.bytes_needed(data)
+        held += needs.held + scored * cls.scoring_bytes(data, rank) + Friends.bytes_needed(data)
         job = f"{'Tuning' if scored else 'Fitting'} {cls.name}" + (
             f" at rank {rank}" if rank else ""
         )
@@ -106,7 +101,7 @@ class Method:
     def model(self, settings: Settings) -> Model:
         parts = self.parts(settings)
         if "friend_weight" in settings:
-            parts["votes"] = friends.votes(
+            parts["votes"] = self.friends.votes(
                 self.data, self.weights.buyers, settings["friend_weight"]
             )
         facts = {"method": self.name, "reads": self.reads, **parts.pop("facts", {})}
@@ -119,6 +114,10 @@ class Method:
     @cached_property
     def weights(self) -> Weights:
         return fit_weights(self.data, self.space)
+
+    @cached_property
+    def friends(self) -> Friends:
+        return Friends(self.data.store)
 
     @cached_property
     def buyers(self) -> np.ndarray:

@@ -9,55 +9,19 @@ import numpy as np
 from bigloco.linalg.plan import Needs
 from bigloco.methods.basis import Basis, basis_needs
 from bigloco.methods.method import Method, Settings
+from bigloco.methods.regression import (
+    item_damping,
+    penalties,
+    pool_weights,
+    ridge_mapping,
+    scatter_tile,
+    solve_tile,
+)
 from bigloco.methods.training import Sample, Training
 from bigloco.model.model import Head, Model, Moments
 from bigloco.runtime.shared import Latest
 from bigloco.scoring.metrics import DEPTH
 from bigloco.scoring.scorer import Embedder, Scorer, dense
-
-#: The direction whose penalty a taper leaves as it is.
-_PIVOT = 50
-
-
-def penalties(values: np.ndarray, settings: Settings) -> np.ndarray:
-    """One for each singular value. A taper fades out what a rank would cut off."""
-    pivot = values[min(_PIVOT, len(values)) - 1]
-    return settings["penalty"] * (pivot / values) ** (2 * settings.get("taper", 0))
-
-
-def ridge_inverse(gram: np.ndarray, penalty: np.ndarray, intercept: float) -> np.ndarray:
-    """(EᵀE + diag(penalty))⁻¹ on the first len(penalty) features and the constant.
-
-    An `intercept` of 0 leaves the constant out; otherwise that share of the fitted bias is kept.
-    """
-    size = len(penalty)
-    block = gram[:size, :size] + np.diag(penalty)
-    diagonal = np.diagonal(block)
-    is_diagonal = np.count_nonzero(block) == size
-    out = np.zeros((size + 1, size + 1))
-    out[:size, :size] = np.diag(1 / diagonal) if is_diagonal else np.linalg.inv(block)
-    if intercept:  # Border the inverse with the constant, through its Schur complement.
-        border = np.append(-out[:size, :size] @ gram[:size, -1], 1)
-        rest = gram[-1, -1] + border[:size] @ gram[:size, -1]
-        if rest > 1e-6 * gram[-1, -1]:
-            out += np.outer(border, border) / rest
-        out[size] *= intercept
-    return out
-
-
-def item_damping(buyers: np.ndarray, settings: Settings) -> np.ndarray:
-    """Least squares favours popular items a little more than a ranking should."""
-    return ((1 + buyers) ** -settings.get("damping", 0.0)).astype(np.float32)
-
-
-def solve_tile(
-    mapping: np.ndarray, first: int, cross: np.ndarray, totals: np.ndarray, damping: np.ndarray
-) -> list[np.ndarray]:
-    """Items' factors and biases: mapping · [cross, totals]ᵀ · diag(damping)."""
-    solved = cross[:, : mapping.shape[1] - 1] @ mapping[:, :-1].T
-    solved += totals[:, None] * mapping[:, -1]
-    solved *= damping[:, None]
-    return [solved[:, :-1], solved[:, -1:]]
 
 
 class Projected(Method):
@@ -69,6 +33,7 @@ class Projected(Method):
     def __init__(self, data: Training, rank: int, *, scored: bool = False) -> None:
         super().__init__(data, rank, scored=scored)
         self._embedded, self._scorer, self._regression = Latest(), Latest(), Latest()
+        self._scatter = Latest()
 
     @classmethod
     def needs(cls, data: Training, rank: int) -> Needs:
@@ -87,8 +52,21 @@ class Projected(Method):
 
     def mapping(self, settings: Settings) -> np.ndarray:
         """Equation 18's inverse."""
-        penalty = penalties(self.basis.values[: self.rank_of(settings)], settings)
-        return ridge_inverse(self.regression(settings)[1].gram, penalty, settings["intercept"])
+        moments = self.regression(settings)[1]
+        scatter = partial(self._scatter.get, moments, partial(self.scatter, moments))
+        return ridge_mapping(moments.gram, self.penalties(settings), settings, scatter)
+
+    def penalties(self, settings: Settings) -> np.ndarray:
+        return penalties(self.basis.values[: self.rank_of(settings)], settings)
+
+    def scatter(self, moments: Moments) -> np.ndarray:
+        weights = pool_weights(moments.totals, self.buyers, moments.gram[-1, -1])
+        inputs: list[Any] = [moments.cross, *map(self.space.share, (moments.totals, weights))]
+        return self.space.map_tiles(scatter_tile, len(weights), inputs)[0]
+
+    def stretch(self, settings: Settings) -> np.ndarray:
+        """What each column of V is multiplied by."""
+        return np.ones(self.rank_of(settings), np.float32)
 
     def fixed_bias(self) -> np.ndarray | None:
         return None
@@ -116,7 +94,7 @@ class Projected(Method):
             **self.basis.report,
         }
         return {
-            "factors": replace(self.basis.factors(rank), items=items, head=head),
+            "factors": replace(self.basis.factors(self.stretch(settings)), items=items, head=head),
             "bias": bias,
             "facts": facts,
         }
@@ -153,10 +131,10 @@ class Projected(Method):
         embedded = self._embedded.get(
             sample, lambda: Embedder(factors)(factors.weighting.apply(sample.likes))
         )
-        features = head.apply(embedded[:, : self.rank_of(settings)])
+        features = head.apply(embedded[:, : self.rank_of(settings)] * self.stretch(settings))
         mapping = (mapping * scale).astype(np.float32)
         vectors = features @ mapping[:-1] + mapping[-1]
-        key = (self.rank_of(settings), settings.get("gamma"), settings.get("damping"))
+        key = (moments, size, settings.get("damping"))
         top, runtime = self._scorer.get(key, scorer).top, self.space.runtime.local()
         shares = np.array_split(np.arange(len(vectors)), runtime.threads)
         tasks = [partial(top, sample.likes.take(s), DEPTH, features=vectors[s]) for s in shares]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bigloco.errors import BudgetError
-from bigloco.methods import friends
+from bigloco.methods.friends import FRIEND_WEIGHTS, friends_source
 from bigloco.methods.method import Axis, Method, Settings
 from bigloco.methods.training import Bucket, Sample, Training
 from bigloco.model.model import Model
@@ -22,6 +22,7 @@ from bigloco.scoring.scorer import Scorer
 Judge = Callable[[Settings], np.ndarray]
 
 _FEWEST_USERS = 10
+_REFINEMENTS = ("taper", "damping", "pooling")
 #: Up to this many likes and users, the highest rank takes seconds, and is tried at once.
 _SMALL_LIKES, _SMALL_USERS = 2_000_000, 15_000
 #: A lower rank is taken if it loses less than this share; a higher ceiling needs this much gain.
@@ -82,14 +83,17 @@ class Request:
         axes = method.axes(data)
         given = {name: getattr(data.options, name, None) for name in axes}
         automatic = any(given[name] is None for name, axis in axes.items() if axis.plain is None)
-        start, listed, free = {}, {}, {}
+        start: Settings = {}
+        listed, free = {}, {}
         for name, axis in axes.items():
             value = given[name]
             # A penalty that the user chose means what equation 18 says, with nothing added.
             if value is None and (
-                not automatic or (name in ("taper", "damping") and given["penalty"] is not None)
+                not automatic or (name in _REFINEMENTS and given["penalty"] is not None)
             ):
                 value = axis.plain
+            if value is None and len(axis.values) == 1:
+                value = axis.start
             if value is None:
                 start[name], free[name] = axis.start, axis
             elif isinstance(value, tuple):
@@ -97,19 +101,21 @@ class Request:
             else:
                 start[name] = value
         if data.options.friend_votes and "friend_votes" in method.takes:
-            friends.space(data)
-            weight = data.options.friend_weight
-            start["friend_weight"] = friends.WEIGHTS[3] if weight is None else weight
-            free |= (
-                {"friend_weight": Axis(friends.WEIGHTS, friends.WEIGHTS[3])}
-                if weight is None
-                else {}
-            )
+            friends_source(data.store)
+            start["friend_weight"] = data.options.friend_weight
+            if start["friend_weight"] is None:
+                start["friend_weight"] = FRIEND_WEIGHTS[3]
+                free["friend_weight"] = Axis(FRIEND_WEIGHTS, FRIEND_WEIGHTS[3])
         return Request(start, listed, free)
 
     @property
     def tunes(self) -> bool:
         return bool(self.listed or self.free)
+
+    def grid(self, settings: Settings) -> list[Settings]:
+        """These settings with every combination of the listed values."""
+        combinations = product(*self.listed.values())
+        return [settings | dict(zip(self.listed, values, strict=True)) for values in combinations]
 
     def ceilings(self, method: type[Method], data: Training) -> list[int]:
         """The ranks to fit at, in turn; [0] for a method with no rank."""
@@ -212,9 +218,7 @@ def _search_stage(
         settings["rank"] = min(free["rank"].start, ceiling)
         free["rank"] = replace(free["rank"], values=ranks)
     if free or request.listed:
-        grid = product(*request.listed.values())
-        listed = [settings | dict(zip(request.listed, values, strict=True)) for values in grid]
-        settings = search.climb(max(listed, key=search.mean), free, reach)
+        settings = search.climb(max(request.grid(settings), key=search.mean), free, reach)
 
     still_gaining = False
     if "rank" in free:
@@ -229,4 +233,4 @@ def _search_stage(
         lower = [rank for rank in reversed(ranks) if rank <= settings["rank"]]
         *_, settings["rank"] = takewhile(lambda rank: score_at(rank) >= enough, lower)
     votes = {name: axis for name, axis in request.free.items() if name not in free}
-    return search.climb(start | settings, votes, len(friends.WEIGHTS)), still_gaining
+    return search.climb(start | settings, votes, len(FRIEND_WEIGHTS)), still_gaining

@@ -98,7 +98,7 @@ class Votes:
     link_weights: np.ndarray | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Moments:
     """The sums that ridge regression needs, for features E with a last column of ones."""
 

@@ -127,7 +127,8 @@ def from_tables(
             "pages. Pass --store instead."
         )
     known, users, dropped = load_inputs(model, runtime), Ids(), 0
-    pairs = Pairs(runtime, Room(runtime, [users], input_ids(model).nbytes + 8 * len(known)))
+    room = Room(runtime, [users], input_ids(model).nbytes + 8 * len(known))
+    pairs, reader.reserve = Pairs(runtime, room), room.hold
     for batch, _, numbers in page_batches(reader, model, known, pages, friends):
         dropped += int((numbers < 0).sum()) * (len(known) > 0)
         pairs.add(entries(batch, users.add(batch["user"]), numbers))
@@ -196,10 +197,8 @@ def with_exclusions(
     audience: Audience, runtime: Runtime, reader: Reader, table: Any, model: Snapshot
 ) -> Audience:
     users, items = audience.users.load(), audience.items.load()
-    pairs, known = (
-        Pairs(runtime, Room(runtime, [users, items])),
-        StoredIds.open(model, "items").load(),
-    )
+    room, known = Room(runtime, [users, items]), StoredIds.open(model, "items").load()
+    pairs, reader.reserve = Pairs(runtime, room), room.hold
     rows = matches = 0
     for batch in reader.read(table, Schema("--exclude", ("user", "item"))):
         numbers = users.find(batch["user"])

@@ -126,14 +126,6 @@ def to_numbers(cells: Cells, role: str, decimal: str | None) -> np.ndarray:
     return to_floats(pc.replace_substring(column, ",", "."))
 
 
-def to_times(column: pa.Array) -> np.ndarray:
-    """Times that stand alone, outside any table."""
-    from bigloco.tables.times import form_of, read_times
-
-    form = form_of(column)
-    return read_times(column, None if form == "day numbers" else form)
-
-
 def cast_matching(text: pa.Array, pattern: str, kind: pa.DataType) -> pa.Array:
     """Cast the cells that have the right form and a possible value; the others become null."""
     try:

@@ -39,6 +39,14 @@ def test_cbf_knn(check):
     )
 
 
+def test_cbf_knn_fully_whitened_compares_left_singular_vectors(check):
+    def reference(x, r, new):
+        left, values, right = np.linalg.svd(x, full_matrices=False)
+        return unit(new @ right[:4].T / values[:4]) @ unit(left[:, :4]).T @ r
+
+    check(reference, method="cbf-knn", rank=4, whitening=1)
+
+
 def test_ridge(check):
     check(lambda x, r, new: new @ ridge(x, r, 2), method="ridge", penalty=2)
 

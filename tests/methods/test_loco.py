@@ -5,7 +5,17 @@ from hypothesis import strategies as st
 
 import bigloco
 from bigloco.errors import BudgetError, InputError
-from tests.support import Shop, assert_close, basis, contents, planted, ridge, scores, weighted
+from tests.support import (
+    Shop,
+    assert_close,
+    basis,
+    contents,
+    planted,
+    pooled_ridge,
+    ridge,
+    scores,
+    weighted,
+)
 
 EXACT = {"penalty": 1, "weighting": "none"}
 
@@ -32,6 +42,22 @@ def test_intercept_taper_and_damping(shop, model):
     z = np.linalg.solve(features.T @ features + penalty, features.T @ shop.purchases)
     expected = (shop.new_likes @ vt.T @ z[:-1] + 0.5 * z[-1]) * (1 + shop.purchases.sum(0)) ** -0.2
     assert_close(scores(model, shop.new_likes), expected)
+
+
+@pytest.mark.parametrize("intercept", [0, 0.5])
+@pytest.mark.parametrize("weighting", ["none", "balanced"])
+def test_pooling_shrinks_weak_directions(shop, model, weighting, intercept):
+    options = {"rank": 1000, "penalty": 2, "weighting": weighting, "intercept": intercept}
+    bigloco.fit(shop.store, model, pooling=3, **options)
+    likes, purchases, new = weighted(shop.likes, shop.purchases, shop.new_likes, weighting)
+    weights, bias = pooled_ridge(likes, purchases, 2, 3, intercept > 0)
+    assert_close(scores(model, shop.new_likes), new @ weights + intercept * bias)
+
+
+def test_pooling_when_everyone_buys_everything(store, model):
+    bigloco.ingest(store, likes := planted(30, 12, 1)[0], np.ones((30, 3)))
+    bigloco.fit(store, model, rank=4, penalty=1, intercept=True, pooling=2, weighting="none")
+    assert_close(scores(model, likes), np.ones((30, 3)))
 
 
 @given(

@@ -29,7 +29,12 @@ def test_lists_are_searched_whole_with_one_svd(tall, model, caplog):
 def test_a_given_setting_is_kept(tall, model):
     assert bigloco.fit(tall.store, model, rank=7)["rank"] == 7
     fitted = bigloco.fit(tall.store, model, penalty=0.25, intercept=False)
-    assert [fitted[name] for name in ("penalty", "intercept", "taper")] == [0.25, 0, 0]
+    assert [fitted[name] for name in ("penalty", "intercept", "taper", "pooling")] == [
+        0.25,
+        0,
+        0,
+        0,
+    ]
 
 
 @pytest.mark.parametrize("method", ["loco", "loco-kernel", "cbf-knn", "bpr-linmap"])

@@ -115,6 +115,20 @@ def test_lfm_tunes_itself_and_recovers_unseen_ratings(rated, store, model):
     assert np.sqrt(np.mean((found - exact)[ratings == 0] ** 2)) < 0.25
 
 
+@pytest.mark.parametrize(
+    "options, tuned",
+    [
+        ({}, ["penalty", "epochs"]),
+        ({"penalty": 5}, ["epochs"]),
+        ({"rank": "2,3", "penalty": 5}, ["rank"]),
+        ({"rank": 3, "user_penalty": 1, "item_penalty": 2}, []),
+    ],
+)
+def test_dry_run_names_what_lfm_tunes(rated, store, model, options, tuned):
+    assert bigloco.fit(store, method="lfm", dry_run=True, **options)["tunes"] == tuned
+    assert bool(bigloco.fit(store, model, method="lfm", **options)["validation"]) == bool(tuned)
+
+
 @pytest.mark.parametrize("biases", [True, False])
 def test_pmf_is_lfm_under_the_mapping(rated, store, tmp_path, biases):
     common = {"rank": 3, "epochs": 60, "biases": biases}

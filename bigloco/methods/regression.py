@@ -1,0 +1,93 @@
+"""Equation 18 and its refinements, as algebra on the sums EᵀE and RᵀE.
+
+The features E end in a column of ones. A `mapping` is a small matrix that turns an item's row of
+RᵀE into its factors and its bias.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+#: Gives the sum of `scatter_tile` over all items, if that turns out to be needed.
+Scatter = Callable[[], np.ndarray]
+
+#: The direction whose penalty a taper leaves as it is.
+_PIVOT = 50
+#: Popular items count for more in what is pooled, but less than in proportion.
+_POOL_EXPONENT = -0.25
+
+
+def penalties(values: np.ndarray, settings: dict[str, Any]) -> np.ndarray:
+    """One for each singular value. A taper fades out what a rank would cut off."""
+    pivot = values[min(_PIVOT, len(values)) - 1]
+    return settings["penalty"] * (pivot / values) ** (2 * settings.get("taper", 0))
+
+
+def item_damping(buyers: np.ndarray, settings: dict[str, Any]) -> np.ndarray:
+    """Least squares favours popular items a little more than a ranking should."""
+    return ((1 + buyers) ** -settings.get("damping", 0.0)).astype(np.float32)
+
+
+def pool_weights(totals: np.ndarray, buyers: np.ndarray, users: float) -> np.ndarray:
+    """Scales the rows of RᵀE so that, if likes told nothing, their scatter would be about EᵀE."""
+    weights, shares = (1.0 + buyers) ** _POOL_EXPONENT, buyers / users
+    variances = (totals / users) ** 2 * (1 - shares) / np.maximum(shares, 1 / users)
+    noise = np.sqrt(variances @ weights**2)
+    return (weights / noise if noise > 0 else 0 * weights).astype(np.float32)
+
+
+def scatter_tile(
+    first: int, cross: np.ndarray, totals: np.ndarray, weights: np.ndarray
+) -> list[np.ndarray]:
+    """Σ (weight × an item's row of RᵀE), as outer products."""
+    rows = np.c_[cross, totals]
+    rows *= weights[:, None]
+    return [rows.T @ rows]
+
+
+def ridge_mapping(
+    gram: np.ndarray, penalty: np.ndarray, settings: dict[str, Any], scatter: Scatter
+) -> np.ndarray:
+    """A⁻¹ for A = EᵀE + diag(penalty), on the first len(penalty) features and the constant.
+
+    An intercept of 0 leaves the constant out; otherwise that share of the fitted bias is kept.
+
+    With pooling it is A⁻¹ − (A + scatter / pooling)⁻¹. That keeps the directions in which likes
+    predict many items and shrinks those no stronger than noise, much as Breiman and Friedman's
+    "curds and whey" does.
+    """
+    size, users = len(penalty), gram[-1, -1]
+    block, sums = gram[:size, :size] + np.diag(penalty), gram[:size, -1]
+    out = _bordered_inverse(block, sums, users if settings["intercept"] else 0)
+    if pooling := settings.get("pooling"):
+        pooled, centred = scatter() / pooling, bool(out[-1, -1])
+        mean = sums / users * centred
+        edge = np.outer(mean, pooled[:size, -1] - mean * pooled[-1, -1] / 2)
+        out -= _bordered_inverse(
+            block + pooled[:size, :size] - edge - edge.T, sums, users * centred
+        )
+        out[-1, -1] += centred / users
+    out[-1] *= settings["intercept"]
+    return out
+
+
+def _bordered_inverse(block: np.ndarray, sums: np.ndarray, users: float) -> np.ndarray:
+    """Of [[block, sums], [sums, users]], or of `block` alone if the constant adds nothing to it."""
+    size, out = len(block), np.zeros((len(block) + 1,) * 2)
+    is_diagonal = np.count_nonzero(block) == size
+    out[:size, :size] = np.diag(1 / np.diagonal(block)) if is_diagonal else np.linalg.inv(block)
+    border = np.append(-out[:size, :size] @ sums, 1)
+    if (schur := users + border[:size] @ sums) > 1e-6 * users:
+        out += np.outer(border, border) / schur
+    return out
+
+
+def solve_tile(
+    mapping: np.ndarray, first: int, cross: np.ndarray, totals: np.ndarray, damping: np.ndarray
+) -> list[np.ndarray]:
+    """Items' factors and biases: mapping · [cross, totals]ᵀ · diag(damping)."""
+    solved = cross[:, : mapping.shape[1] - 1] @ mapping[:, :-1].T
+    solved += totals[:, None] * mapping[:, -1]
+    solved *= damping[:, None]
+    return [solved[:, :-1], solved[:, -1:]]
