@@ -19,7 +19,7 @@ _EMPTY = (-0x800000 ^ _LOW_31) << 32
 
 
 class Shelf(NamedTuple):
-    """Items in the order in which they are scanned."""
+    """Items in the order in which they are scanned. `factors` alone goes by item number."""
 
     factors: np.ndarray
     bias: np.ndarray
@@ -45,7 +45,7 @@ def _pack(score: Any, key: int) -> Any:
 
 
 @inlined
-def _worst_score(heap: np.ndarray) -> Any:
+def worst_score(heap: np.ndarray) -> Any:
     bits = heap[0] >> 32
     return np.int32(bits ^ (bits >> 31 & _LOW_31)).view(np.float32)
 
@@ -55,7 +55,7 @@ def _replace_worst(heap: np.ndarray, entry: int) -> None:
     at, child, last = np.uint64(0), np.uint64(1), np.uint64(len(heap) - 1)
     while child <= last:
         other = min(child + np.uint64(1), last)
-        child = other if heap[other] < heap[child] else child
+        child += np.uint64(heap[other] < heap[child])  # A branch here would be a coin toss.
         if entry < heap[child]:
             break
         heap[at] = heap[child]
@@ -84,42 +84,30 @@ def dot(left: np.ndarray, right: np.ndarray, size: int) -> Any:
     return total
 
 
-@kernel
-def collect(
-    tile: np.ndarray,
-    users: np.ndarray,
-    first: int,
-    embeddings: np.ndarray,
-    slack: np.ndarray,
-    shelf: Shelf,
-    excluded: Block,
-    heaps: np.ndarray,
+@inlined
+def offer(
+    heap: np.ndarray, score: Any, shelf: Shelf, place: int, excluded: Block, user: int
 ) -> None:
-    """Offer a tile of scores, for these users and the items from `first` on, to their heaps.
+    """Put the item at this place of the shelf on a user's list, if it belongs there."""
+    entry = _pack(score, shelf.keys[place])
+    if entry > heap[0] and not holds(excluded, user, shelf.items[place]):
+        _replace_worst(heap, entry)
 
-    BLAS rounds differently as a tile's shape changes. So where there are factors, the tile only
-    nominates items, within `slack`, and each is scored again in one fixed way.
-    """
-    rank, bias = shelf.factors.shape[1], shelf.bias[first:]
-    for row in range(len(users)):
-        user, rough = users[row], tile[row]
-        heap = heaps[user]
-        floor = _worst_score(heap) - slack[user]
-        for start in range(0, len(rough), _STRIDE):
-            begin, end = np.uint64(start), np.uint64(min(start + _STRIDE, len(rough)))
-            nominees = np.int32(0)
+
+@kernel
+def collect(scores: np.ndarray, shelf: Shelf, excluded: Block, heaps: np.ndarray) -> None:
+    """Fill each user's heap from their score for every item of the shelf, before its bias."""
+    for user in range(len(scores)):
+        row, heap = scores[user], heaps[user]
+        for start in range(0, len(row), _STRIDE):
+            begin, end = np.uint64(start), np.uint64(min(start + _STRIDE, len(row)))
+            floor, nominees = worst_score(heap), np.int32(0)
             for at in range(begin, end):
-                nominees = np.int32(nominees | np.int32(rough[at] + bias[at] >= floor))
+                nominees = np.int32(nominees | np.int32(row[at] + shelf.bias[at] >= floor))
             for at in range(begin, end if nominees else begin):
-                score, place = rough[at] + bias[at], np.uint64(first) + at
-                if score < floor:
-                    continue
-                if rank:
-                    score = dot(embeddings[user], shelf.factors[place], rank) + bias[at]
-                entry = _pack(score, shelf.keys[place])
-                if entry > heap[0] and not holds(excluded, user, shelf.items[place]):
-                    _replace_worst(heap, entry)
-                    floor = _worst_score(heap) - slack[user]
+                score = row[at] + shelf.bias[at]
+                if score >= floor:
+                    offer(heap, score, shelf, at, excluded, user)
 
 
 @kernel

@@ -1,6 +1,7 @@
 """The only intrinsics: a row of a float32 slab as one LLVM vector, and prefetch.
 
-LLVM splits a vector into whatever registers the processor has, so this is portable. The row's
+LLVM splits a vector into whatever registers the processor has, so this is portable, apart from
+`add_pair_products`, which is for processors with `PAIR_LANES`. The row's
 width is part of a kernel's type: `lanes` is a tuple with one entry for every 16 columns.
 """
 
@@ -9,11 +10,16 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic, models, register_model
 
 LANE = 16
 _CACHE_LINE = 64
+
+_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+#: How many pairs of int16 one instruction multiplies, or 0.
+PAIR_LANES = 16 if "+avx512bw" in _FEATURES else 8 if "+avx2" in _FEATURES else 0
+_PAIR_PRODUCT = "llvm.x86.avx512.pmaddw.d.512" if PAIR_LANES == 16 else "llvm.x86.avx2.pmadd.wd"
 
 
 def lanes_of(slab: np.ndarray) -> tuple[int, ...]:
@@ -56,6 +62,20 @@ def _prefetch(builder: Any, address: Any, lines: int) -> None:
         builder.call(function, [start, word(0), word(3), word(1)])
 
 
+def _integers(count: int, bits: int = 32) -> Any:
+    return ir.VectorType(ir.IntType(bits), count)
+
+
+def _pick(builder: Any, left: Any, right: Any, lanes: Any) -> Any:
+    return builder.shuffle_vector(left, right, ir.Constant(_integers(len(lanes)), list(lanes)))
+
+
+def _spread(builder: Any, value: Any, width: int) -> Any:
+    blank = ir.Constant(ir.VectorType(value.type, width), None)
+    first = builder.insert_element(blank, value, cgutils.int32_t(0))
+    return _pick(builder, first, blank, [0] * width)
+
+
 @intrinsic
 def zero(_: Any, lanes: Any) -> Any:
     vector = _Vector(len(lanes) * LANE)
@@ -87,14 +107,53 @@ def add_scaled(_: Any, total: Any, scale: Any, vector: Any) -> Any:
     """`total + scale * vector`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        blank = ir.Constant(vector.llvm, None)
-        first = builder.insert_element(blank, args[1], cgutils.int32_t(0))
-        everywhere = ir.Constant(ir.VectorType(cgutils.int32_t, vector.width), None)
-        spread = builder.shuffle_vector(first, blank, everywhere)
+        spread = _spread(builder, args[1], vector.width)
         product = builder.fmul(spread, args[2], flags=["contract"])
         return builder.fadd(args[0], product, flags=["contract"])
 
     return vector(total, types.float32, vector), emit
+
+
+@intrinsic
+def add_pair_products(_: Any, total: Any, pair: Any, vector: Any) -> Any:
+    """Like `add_scaled`, for words whose bits are two int16, and totals whose bits are an int32."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        sums, pairs = _integers(PAIR_LANES), _integers(2 * PAIR_LANES, 16)
+        kind = ir.FunctionType(sums, [pairs, pairs])
+        multiply = cgutils.get_or_insert_function(builder.module, kind, _PAIR_PRODUCT)
+        spread, parts = builder.bitcast(_spread(builder, args[1], PAIR_LANES), pairs), []
+        for first in range(0, vector.width, PAIR_LANES):
+            lanes = range(first, first + PAIR_LANES)
+            before, words = (_pick(builder, one, one, lanes) for one in (args[0], args[2]))
+            product = builder.call(multiply, [spread, builder.bitcast(words, pairs)])
+            parts.append(builder.add(builder.bitcast(before, sums), product))
+        while len(parts) > 1:
+            both = range(2 * parts[0].type.count)
+            halves = zip(parts[::2], parts[1::2], strict=True)
+            parts = [_pick(builder, low, high, both) for low, high in halves]
+        return builder.bitcast(parts[0], vector.llvm)
+
+    return vector(total, types.float32, vector), emit
+
+
+@intrinsic
+def integers_as_floats(_: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.sitofp(builder.bitcast(args[0], _integers(vector.width)), vector.llvm)
+
+    return vector(vector), emit
+
+
+@intrinsic
+def lanes_reaching(_: Any, vector: Any, floor: Any) -> Any:
+    """A bit for each lane that is at least `floor`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        reached = builder.fcmp_ordered(">=", args[0], _spread(builder, args[1], vector.width))
+        return builder.zext(builder.bitcast(reached, ir.IntType(vector.width)), ir.IntType(64))
+
+    return types.uint64(vector, types.float32), emit
 
 
 @intrinsic

@@ -72,7 +72,7 @@ class BprLinMap(Projected):
         return {
             "penalty": penalty_axis(data),
             "intercept": Axis((0.0, 1.0), 1.0, plain=0.0),
-            "rank": Axis(RANKS, RANKS[-1]),
+            "rank": Axis(RANKS, RANKS[-1], reach=2),
         }
 
     @classmethod

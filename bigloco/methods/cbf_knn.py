@@ -19,7 +19,7 @@ class CbfKnn(Projected):
     @classmethod
     def axes(cls, data: Training) -> dict[str, Axis]:
         return {
-            "rank": Axis(RANKS, 100),
+            "rank": Axis(RANKS, 100, reach=2),
             "whitening": Axis((0.0, 0.25, 0.5, 0.75, 1.0), 0.5, plain=0.0),
         }
 

@@ -31,7 +31,6 @@ def _landmark_count(data: Training) -> int:
 class KernelLoco(Projected):
     name = "loco-kernel"
     takes = (*Projected.takes, "landmarks")
-    reach = 1
 
     @classmethod
     def axes(cls, data: Training) -> dict[str, Axis]:

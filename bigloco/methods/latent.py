@@ -89,7 +89,7 @@ class _Trainer:
         if grid[0]["penalty"] is None:
             axes = {"penalty": _penalty_axis(ratings)}
             grid = [{**one, "penalty": axes["penalty"].start} for one in grid]
-        best = search.climb(max(grid, key=search.mean), axes, 1)
+        best = search.climb(max(grid, key=search.mean), axes)
         trials = [
             trial | {"epochs": count}
             for trial, count in zip(search.trials("rmse"), epochs.values(), strict=True)

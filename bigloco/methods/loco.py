@@ -1,5 +1,6 @@
 """LoCo, equation 18: Z = (VᵀXᵀXV + λI)⁻¹ VᵀXᵀR, and scores are x · V · Z."""
 
+from dataclasses import replace
 from typing import Any
 
 from bigloco.methods.method import RANKS, Axis, Settings, penalty_axis
@@ -18,12 +19,12 @@ class Loco(Projected):
     def axes(cls, data: Training) -> dict[str, Axis]:
         crowded = data.count("users") >= _FEWEST_TO_POOL
         return {
-            "penalty": penalty_axis(data),
+            "penalty": replace(penalty_axis(data, 1.0), reach=2),
             "intercept": Axis((0.0, 0.25, 0.5, 0.75, 1.0), 0.75, plain=0.0),
-            "taper": Axis((0.0, 0.5, 1.0, 1.5, 2.0), 1.0, plain=0.0),
-            "damping": Axis((0.0, 0.1, 0.2, 0.3), 0.1, plain=0.0),
+            "taper": Axis((0.0, 0.5, 1.0, 1.5, 2.0), 1.5, plain=0.0),
+            "damping": Axis((0.0, 0.1, 0.2, 0.3, 0.4), 0.2 * crowded, plain=0.0),
             "pooling": Axis((0.0, 0.5, 1.0, 2.0, 4.0, 8.0), 2.0 * crowded, plain=0.0),
-            "rank": Axis(RANKS, RANKS[-1]),
+            "rank": Axis(RANKS, RANKS[-1], reach=2),
         }
 
     def regression(self, settings: Settings) -> tuple[Head, Moments]:

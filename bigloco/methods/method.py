@@ -37,6 +37,8 @@ class Axis:
     start: float
     #: The value when the user fixes the rank and penalty; None for those two themselves.
     plain: float | None = None
+    #: How many steps along it tuning looks.
+    reach: int = 1
 
 
 class Method:
@@ -49,8 +51,6 @@ class Method:
     takes: ClassVar[tuple[str, ...]] = ("weighting",)
     #: Tuning goes up to each of these ranks in turn, while that gains.
     ceilings: ClassVar[tuple[int, ...]] = (100, 300, 1000)
-    #: How many steps along an axis tuning looks.
-    reach: ClassVar[int] = 1
 
     def __init__(self, data: Training, rank: int, *, scored: bool = False) -> None:
         """Plan the fit, or refuse it. If it is to be `scored`, the plan leaves room for that."""
@@ -135,8 +135,8 @@ def popularity_of(store: Store, buyers: np.ndarray, users: int) -> tuple[np.ndar
     return (buyers / users).astype(np.float32), np.lexsort((hashes, -buyers)).astype(np.int32)
 
 
-def penalty_axis(data: Training) -> Axis:
-    return Axis(PENALTIES, 3.0 if data.options.weighting == "balanced" else 100.0)
+def penalty_axis(data: Training, for_unit_rows: float = 3.0) -> Axis:
+    return Axis(PENALTIES, for_unit_rows if data.options.weighting == "balanced" else 100.0)
 
 
 def method_named(name: str, data: Training) -> type[Method]:

@@ -28,7 +28,6 @@ class Projected(Method):
     """Scores are [head(xV), 1] · mapping · [cross, totals]ᵀ; settings change only the mapping."""
 
     takes: ClassVar[tuple[str, ...]] = ("weighting", "tolerance", "max_passes", "friend_votes")
-    reach = 2
 
     def __init__(self, data: Training, rank: int, *, scored: bool = False) -> None:
         super().__init__(data, rank, scored=scored)

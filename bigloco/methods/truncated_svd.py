@@ -17,11 +17,10 @@ class TruncatedSvd(Warm):
     name = "svd"
     takes = ("tolerance", "max_passes")
     ceilings = (100,)
-    reach = 3
 
     @classmethod
     def axes(cls, data: Training) -> dict[str, Axis]:
-        return {"rank": Axis((1, 2, *RANKS), 20)}
+        return {"rank": Axis((1, 2, *RANKS), 20, reach=3)}
 
     @classmethod
     def needs(cls, data: Training, rank: int) -> Needs:

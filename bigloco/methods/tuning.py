@@ -50,15 +50,14 @@ class Search:
         differences = self.score(new) - self.score(old)
         return float(differences.mean() - 0.5 * differences.std() / np.sqrt(len(differences)))
 
-    def climb(self, settings: Settings, axes: dict[str, Axis], reach: int) -> Settings:
+    def climb(self, settings: Settings, axes: dict[str, Axis]) -> Settings:
         moved = True
         while moved:
             moved = False
             for name, axis in axes.items():
                 at = int(np.abs(np.array(axis.values) - settings[name]).argmin())
-                near = [
-                    {**settings, name: v} for v in axis.values[max(at - reach, 0) : at + reach + 1]
-                ]
+                values = axis.values[max(at - axis.reach, 0) : at + axis.reach + 1]
+                near = [{**settings, name: value} for value in values]
                 gains = [self.gain(one, settings) for one in near]
                 if max(gains) > 0:
                     settings, moved = near[int(np.argmax(gains))], True
@@ -105,7 +104,7 @@ class Request:
             start["friend_weight"] = data.options.friend_weight
             if start["friend_weight"] is None:
                 start["friend_weight"] = FRIEND_WEIGHTS[3]
-                free["friend_weight"] = Axis(FRIEND_WEIGHTS, FRIEND_WEIGHTS[3])
+                free["friend_weight"] = Axis(FRIEND_WEIGHTS, FRIEND_WEIGHTS[3], reach=4)
         return Request(start, listed, free)
 
     @property
@@ -186,7 +185,7 @@ def tune(method: type[Method], data: Training) -> tuple[Settings, dict[str, Any]
         fitted = method(training, ceiling, scored=True)
         with progress.stage("Trying settings") as advance:
             search = Search(partial(_judge, fitted, sample, advance))
-            found, still_gaining = _search_stage(search, request, settings, ceiling, method.reach)
+            found, still_gaining = _search_stage(search, request, settings, ceiling)
         if search.mean(found) > report["map"] * (1 + _NEGLIGIBLE):
             settings, report["map"] = found, search.mean(found)
         popular = Scorer(Model(*fitted.popularity)).top(sample.likes, DEPTH, sample.seen).items
@@ -207,7 +206,7 @@ def _judge(
 
 
 def _search_stage(
-    search: Search, request: Request, start: Settings, ceiling: int, reach: int
+    search: Search, request: Request, start: Settings, ceiling: int
 ) -> tuple[Settings, bool]:
     """The best settings up to one rank, and whether that rank still gains on half of it."""
     # Votes rule out the quick way of scoring, so their weight is tuned last, and alone.
@@ -218,7 +217,7 @@ def _search_stage(
         settings["rank"] = min(free["rank"].start, ceiling)
         free["rank"] = replace(free["rank"], values=ranks)
     if free or request.listed:
-        settings = search.climb(max(request.grid(settings), key=search.mean), free, reach)
+        settings = search.climb(max(request.grid(settings), key=search.mean), free)
 
     still_gaining = False
     if "rank" in free:
@@ -233,4 +232,4 @@ def _search_stage(
         lower = [rank for rank in reversed(ranks) if rank <= settings["rank"]]
         *_, settings["rank"] = takewhile(lambda rank: score_at(rank) >= enough, lower)
     votes = {name: axis for name, axis in request.free.items() if name not in free}
-    return search.climb(start | settings, votes, len(FRIEND_WEIGHTS)), still_gaining
+    return search.climb(start | settings, votes), still_gaining

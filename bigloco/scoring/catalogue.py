@@ -7,26 +7,13 @@ that leaves the batch.
 
 import numpy as np
 
-from bigloco.kernels.block import ONES, Block
+from bigloco.kernels.block import Block
 from bigloco.kernels.ranking import Shelf, collect, empty_heaps, unpack
-
-_USERS = 512
-_TILE_SCORES = 1 << 18
-_FIRST_TILE = 128
-#: Far above float32's rounding error in a dot product, relative to the vectors' lengths.
-_SLACK = 2e-5
-
-
-def _lengths(rows: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.einsum("ij,ij->i", rows, rows))
-
-
-def _largest_from_here(values: np.ndarray) -> np.ndarray:
-    return np.maximum.accumulate(values[::-1])[::-1]
+from bigloco.kernels.scanning import Racks, lengths_of, scan
 
 
 class Catalogue:
-    """The eligible items, arranged for scanning. Holds a copy of their factors."""
+    """The eligible items, arranged for scanning. Holds a packed copy of their factors."""
 
     def __init__(
         self,
@@ -42,16 +29,14 @@ class Catalogue:
         bias = np.zeros(len(order), np.float32) if bias is None else bias.astype(np.float32)
         items = np.flatnonzero(eligible).astype(np.int32)
         if factors is None:
-            factors = np.empty((len(order), 0), np.float32)
-        else:
-            promise = np.maximum(
-                *(v / (np.abs(v).max() + 1e-30) for v in (_lengths(factors), bias))
-            )
-            items = items[np.argsort(-promise[items], kind="stable")]
-        self._shelf = Shelf(np.ascontiguousarray(factors[items]), bias[items], items, keys[items])
-        self._longest = _largest_from_here(_lengths(self._shelf.factors))
-        self._highest = _largest_from_here(self._shelf.bias)
-        self._bias_size = float(np.abs(bias).max())
+            no_factors = np.empty((len(order), 0), np.float32)
+            self._shelf = Shelf(no_factors, bias[items], items, keys[items])
+            return
+        lengths = lengths_of(factors)
+        promise = np.maximum(*(v / (np.abs(v).max() + 1e-30) for v in (lengths, bias)))
+        items = items[np.argsort(-promise[items], kind="stable")]
+        self._shelf = Shelf(np.ascontiguousarray(factors), bias[items], items, keys[items])
+        self._racks = Racks.of(self._shelf, lengths[items])
 
     def __len__(self) -> int:
         return len(self._shelf.items)
@@ -62,27 +47,9 @@ class Catalogue:
         """Each user's best items and their scores. A list that falls short is padded with -1."""
         heaps = empty_heaps(len(embeddings), min(top, len(self)))
         if heaps.size:
-            lengths = _lengths(embeddings)
-            slack = np.float32(_SLACK) * (lengths * self._longest[0] + np.float32(self._bias_size))
-            for start in range(0, len(embeddings), _USERS):
-                users = np.arange(start, min(start + _USERS, len(embeddings)))
-                self._scan(users, embeddings, lengths, slack, excluded, heaps)
+            embeddings = np.ascontiguousarray(embeddings, np.float32)
+            scan(embeddings, self._shelf, self._racks, excluded, heaps)
         return self._finish(heaps)
-
-    def _scan(
-        self, users: np.ndarray, embeddings: np.ndarray, lengths: np.ndarray, slack: np.ndarray,
-        excluded: Block, heaps: np.ndarray,
-    ) -> None:  # fmt: skip
-        first, batch = 0, embeddings[users]
-        while len(users):
-            last = first + min(max(first, _FIRST_TILE), _TILE_SCORES // len(users))
-            tile = batch @ self._shelf.factors[first:last].T
-            collect(tile, users, first, embeddings, slack, self._shelf, excluded, heaps)
-            if (first := last) >= len(self):
-                return
-            reach = lengths[users] * self._longest[first] + self._highest[first] + slack[users]
-            if not (hopeful := reach >= unpack(heaps[users, 0])[1]).all():
-                users, batch = users[hopeful], batch[hopeful]
 
     def select(
         self, scores: np.ndarray, top: int, excluded: Block
@@ -90,13 +57,9 @@ class Catalogue:
         """The same, from every item's score before its bias."""
         heaps = empty_heaps(len(scores), min(top, len(self)))
         if heaps.size:
-            tile = (
-                scores if len(self) == scores.shape[1] else scores.take(self._shelf.items, axis=1)
-            )
-            no_slack, no_factors = np.zeros(len(scores), np.float32), ONES.reshape(0, 0)
-            collect(
-                tile, np.arange(len(scores)), 0, no_factors, no_slack, self._shelf, excluded, heaps
-            )
+            if len(self) < scores.shape[1]:
+                scores = scores.take(self._shelf.items, axis=1)
+            collect(scores, self._shelf, excluded, heaps)
         return self._finish(heaps)
 
     def _finish(self, heaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,10 +1,18 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bigloco.kernels import ranking
 from bigloco.kernels.block import Block, offsets_of
+from bigloco.kernels.ranking import Shelf, empty_heaps
+from bigloco.kernels.scanning import Racks, lengths_of, scan
+from bigloco.kernels.vectors import PAIR_LANES
 from bigloco.scoring.catalogue import Catalogue
+from tests.support import assert_close
 
 
 @settings(max_examples=150)
@@ -54,13 +62,38 @@ def test_scores_do_not_depend_on_the_batch():
         assert all((one[0] == many[user]).all() for one, many in zip(alone, together, strict=True))
 
 
-def test_hopeless_items_are_never_scored(monkeypatch):
-    rng, scanned = np.random.default_rng(0), []
-    factors = (rng.normal(size=(20_000, 16)) / np.arange(1, 20_001)[:, None]).astype(np.float32)
-    monkeypatch.setattr(
-        "bigloco.scoring.catalogue.collect",
-        lambda tile, *rest: (scanned.append(tile.size), ranking.collect(tile, *rest)),
+@pytest.mark.parametrize("rank", [1, 2, 33, 400])
+def test_scores_closer_than_the_packing_keep_their_order(rank):
+    rng = np.random.default_rng(rank)
+    factors = (rng.normal(size=rank) + 1e-4 * rng.normal(size=(3000, rank))).astype(np.float32)
+    factors[::64] *= 50  # A rack's longest row sets the unit for all of its rows.
+    bias = np.where(np.arange(3000) % 64, 1e3, -1e5).astype(np.float32) / 1e3
+    users = rng.normal(size=(20, rank)).astype(np.float32)
+    catalogue = Catalogue(np.arange(3000), np.ones(3000, bool), factors, bias)
+    whole, best = (catalogue.search(users, top, Block.empty(20)) for top in (3000, 60))
+    assert (best[0] == whole[0][:, :60]).all()
+    assert_close(whole[1], np.take_along_axis(users @ factors.T + bias, whole[0], axis=1), 1e-5)
+
+
+def test_hopeless_items_are_never_scored():
+    rng, items = np.random.default_rng(0), np.arange(20_000, dtype=np.int32)
+    factors = (rng.normal(size=(20_000, 16)) / (1 + items[:, None])).astype(np.float32)
+    shelf = Shelf(factors, np.zeros(20_000, np.float32), items, items)
+    users, racks = (
+        rng.normal(size=(50, 16)).astype(np.float32),
+        Racks.of(shelf, lengths_of(factors)),
     )
-    catalogue = Catalogue(np.arange(20_000), np.ones(20_000, bool), rng.permutation(factors), None)
-    catalogue.search(rng.normal(size=(50, 16)).astype(np.float32), 10, Block.empty(50))
-    assert sum(scanned) < 0.02 * 50 * 20_000
+    met = scan(users, shelf, racks, Block.empty(50), empty_heaps(50, 10))
+    assert 50 <= met < 0.02 * 50 * len(racks.bias)
+
+
+@pytest.mark.parametrize("features", ["", "+avx2"])
+def test_other_processors_give_the_same_lists(tmp_path, features):
+    if features and not PAIR_LANES:
+        pytest.skip("this processor has no AVX2")
+    target = {"CPU_NAME": "generic", "CPU_FEATURES": features, "CACHE_DIR": str(tmp_path)}
+    subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", __file__, "-k", "closer or batch"],
+        env=os.environ | {f"NUMBA_{name}": value for name, value in target.items()},
+        check=True,
+    )
