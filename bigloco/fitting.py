@@ -2,7 +2,7 @@
 
 import os
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from bigloco.errors import InputError
@@ -12,6 +12,7 @@ from bigloco.methods.tuning import Request, tune
 from bigloco.model.model import Model
 from bigloco.model.storage import save_parts
 from bigloco.options import FitOptions
+from bigloco.runtime import budget
 from bigloco.runtime.executor import open_runtime
 from bigloco.runtime.location import Location, PathLike, locate
 from bigloco.runtime.progress import log
@@ -98,7 +99,9 @@ def train(
     if not data.warm.any():
         raise InputError("No user is left to train on.")
     if settings is None:
-        settings, validation = method.tune_itself(data) or tune(method, data)
+        settings, validation, start = method.tune_itself(data) or tune(method, data)
+        data = replace(data, start=start) if start else data
+        budget.release_freed_memory()
     tuned = time.perf_counter()
     asked = settings.get("rank", 0)
     fitted = method(data, min(asked, method.highest_rank(data)), scored=scored)

@@ -102,7 +102,7 @@ def _model(result: Result) -> Iterator[str]:
             if "captured_energy" in result
             else ""
         )
-        yield f"{outcome} after {result['passes']} passes{energy}."
+        yield f"{outcome} after pass {result['passes']}{energy}."
     if "log_posterior" in result:
         yield f"Log-posterior {result['log_posterior']:.6g}, up to a constant."
     if (tried := result["validation"]) and "map" in tried:

@@ -26,11 +26,20 @@ _NOISE = 1e-7
 #: Up to this many operations, a step is so quick that precision costs nothing.
 _CHEAP = 1e9
 _USUAL_TOLERANCE, _FINE_TOLERANCE = 1e-2, 1e-6
-#: By default a large problem gets this many passes at least, since early gains mislead.
+#: By default, only the fine tolerance ends a run before this many passes, since early gains
+#: mislead, or while its passes have cost next to nothing.
 _FEWEST_PASSES = 5
 #: Each pass's shift, as a share of the smallest length that the pass before gave to a unit vector;
 #: the last share repeats. After pass 1, that length is the level of the bulk of the spectrum.
 _SHIFTS = (0.0, 1.0, 0.7, 0.5)
+
+
+@dataclass(frozen=True)
+class Start:
+    """Singular values and right vectors of nearly the same matrix, to go on from."""
+
+    values: np.ndarray
+    vectors: Panel
 
 
 @dataclass(frozen=True)
@@ -42,6 +51,7 @@ class Iteration:
     most_passes: int
     #: Names the data and weights, for checkpoints; None keeps none.
     key: str | None = None
+    start: Start | None = None
 
 
 @dataclass(frozen=True)
@@ -83,10 +93,14 @@ def randomized_svd(
     length = matrix.columns
     columns = probe_columns(rank, length)
     row_scale, column_scale = space.share(weights[0] ** 2), space.share(weights[1])
-    cheap = columns * (matrix.entries + length * columns + 10 * columns**2) < _CHEAP / 4
-    tolerance = iteration.tolerance or (_FINE_TOLERANCE if cheap else _USUAL_TOLERANCE)
-    fewest = 0 if cheap or iteration.tolerance else _FEWEST_PASSES
-    checkpoint = Checkpoint(space, f"{iteration.key}-{rank}") if iteration.key else None
+    tolerance = iteration.tolerance or _USUAL_TOLERANCE
+    free_passes = 2 * _CHEAP // (columns * (matrix.entries + length * columns + 10 * columns**2))
+    fewest = 0 if iteration.tolerance else max(_FEWEST_PASSES, free_passes)
+    # A small problem is solved closely, and a start would only narrow it.
+    start = None if free_passes > _FEWEST_PASSES or columns == length else iteration.start
+    columns, head_start = (start.vectors.columns, _FEWEST_PASSES) if start else (columns, 0)
+    key = f"{iteration.key}-{rank}-{head_start}"
+    checkpoint = Checkpoint(space, key) if iteration.key else None
 
     space.preload(matrix)
     if checkpoint and (saved := checkpoint.load()):
@@ -94,24 +108,30 @@ def randomized_svd(
         log.info(f"Resuming after pass {state['passes']}.")
     else:
         probe, state = space.panel(length, columns), {"passes": 0, "energy": 0.0, "floor": 0.0}
-        start = space.share(weights[1] * _emphasis(space, matrix, weights, columns))
-        space.map_tiles(partial(_noise, iteration.seed, columns), length, [start], [probe])
+        if start:
+            state["energy"] = float(np.square(start.values[:rank]).sum())
+            space.map_tiles(scale_rows, length, [start.vectors, column_scale], [probe])
+        else:
+            sizes = space.share(weights[1] * _emphasis(space, matrix, weights, columns))
+            space.map_tiles(partial(_noise, iteration.seed, columns), length, [sizes], [probe])
     resumed = state["passes"]
 
     while True:
         number = state["passes"] + 1
+        age = number + head_start
         image = space.sandwich(matrix, row_scale, matrix, probe, f"SVD pass {number}")
         inputs = [probe, image, column_scale]
         # Until the columns are nearly orthogonal, their Gram matrix needs float64.
-        kind = np.float64 if number <= 2 or length * columns**2 < _CHEAP else np.float32
-        shift = np.float32(state["floor"] * _SHIFTS[min(number - 1, len(_SHIFTS) - 1)])
+        kind = np.float64 if age <= 2 or length * columns**2 < _CHEAP else np.float32
+        shift = np.float32(state["floor"] * _SHIFTS[min(age - 1, len(_SHIFTS) - 1)])
         (gram,) = space.map_tiles(partial(_shifted_gram, shift, kind), length, inputs)
         squares, directions = _descending_eigh(gram)
         lengths = np.sqrt(np.maximum(squares, max(squares[0] * _NOISE**2, 1e-60)))
-        energy = float((lengths[:rank] + shift).sum()) if number > 1 else 0.0
+        energy = float((lengths[:rank] + shift).sum()) if age > 1 else 0.0
         change = abs(energy - state["energy"]) / energy if energy else 1.0
-        log.info(f"SVD pass {number}" + (f": energy changed by {change:.2g}" if number > 2 else ""))
-        if (change <= tolerance and number >= fewest) or number >= iteration.most_passes:
+        log.info(f"SVD pass {number}" + (f": energy changed by {change:.2g}" if age > 2 else ""))
+        enough = tolerance if age >= fewest else _FINE_TOLERANCE
+        if change <= enough or number >= iteration.most_passes:
             break
         probe = space.successor(probe, columns)
         step = partial(_next_probe, shift, (directions / lengths).astype(np.float32))
@@ -126,7 +146,7 @@ def randomized_svd(
     projected = (projected + projected.T) / 2
     image_gram = gram + 2.0 * shift * projected - float(shift) ** 2 * overlap
     squares, rotation = _extract(overlap, projected, image_gram if left else None)
-    converged = change <= (iteration.tolerance or _USUAL_TOLERANCE)
+    converged = change <= tolerance
     if not converged:
         log.warning(
             f"The SVD stopped at --max-passes {number}, with its energy still changing by "
@@ -185,11 +205,15 @@ def _extract(
     return np.maximum(squares, 0), rotation @ vectors
 
 
+def scale_rows(first: int, tile: np.ndarray, scale: np.ndarray) -> list[np.ndarray]:
+    tile *= scale[:, None]
+    return [tile]
+
+
 def _noise(seed: int, columns: int, first: int, scale: np.ndarray) -> list[np.ndarray]:
     tile = np.empty((len(scale), columns), np.float32)
     fill_noise(tile, first, seed)
-    tile *= scale[:, None]
-    return [tile]
+    return scale_rows(first, tile, scale)
 
 
 def _shifted(

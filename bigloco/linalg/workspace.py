@@ -31,9 +31,9 @@ class Workspace:
     runtime: Runtime
     plan: Plan
 
-    def panel(self, rows: int, columns: int) -> Panel:
+    def panel(self, rows: int, columns: int, *, in_scratch: bool = False) -> Panel:
         """A new panel. Its scratch files, if any, last as long as this object."""
-        if self.plan.panels_in_memory:
+        if self.plan.panels_in_memory and not in_scratch:
             return Panel.in_memory(rows, columns, self.plan.slab_width, self.plan.tile_rows)
         folder = self.runtime.new_folder()
         panel = Panel(rows, columns, self.plan.slab_width, self.plan.tile_rows, folder)

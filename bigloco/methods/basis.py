@@ -8,7 +8,15 @@ import numpy as np
 
 from bigloco.linalg.panel import Panel
 from bigloco.linalg.plan import Needs
-from bigloco.linalg.svd import MOST_PASSES, Iteration, probe_columns, randomized_svd, safe_inverse
+from bigloco.linalg.svd import (
+    MOST_PASSES,
+    Iteration,
+    Start,
+    probe_columns,
+    randomized_svd,
+    safe_inverse,
+    scale_rows,
+)
 from bigloco.linalg.workspace import Workspace
 from bigloco.methods.training import Training
 from bigloco.methods.weights import Weights, dense_pages, factors_from_users, long_side, page_sums
@@ -17,7 +25,8 @@ from bigloco.model.model import Factors, Moments
 
 def iteration_of(data: Training, key: str | None = None) -> Iteration:
     options = data.options
-    return Iteration(options.seed, options.tolerance, options.max_passes or MOST_PASSES, key)
+    most_passes = options.max_passes or MOST_PASSES
+    return Iteration(options.seed, options.tolerance, most_passes, key, data.start)
 
 
 def basis_needs(data: Training, rank: int) -> Needs:
@@ -62,6 +71,19 @@ class Basis:
                 partial(_rotate, rotation), length, [svd.probe, space.share(totals)], [self._table]
             )
 
+    def start_for(self, rank: int) -> Start | None:
+        """The leading vectors on the short side, in scratch, where they take no room in a plan."""
+        if rank > self.rank:
+            return None
+        columns = min(probe_columns(rank, self._table.rows), self.rank)
+        if self._data.is_wide:
+            source, scale = self.embeddings(), 1 / self.values[:columns]
+        else:
+            source, scale = self._pages, np.ones(columns)
+        vectors = self._space.panel(source.rows, columns, in_scratch=True)
+        self._space.map_tiles(partial(scale_columns, scale), source.rows, [source], [vectors])
+        return Start(self.values, vectors)
+
     def embeddings(self) -> Panel:
         """XV, with a row for every user of the store."""
         if self._embeddings is None:
@@ -98,15 +120,18 @@ class Basis:
         return Moments(self.gram(), cross, self.totals())
 
     @cached_property
+    def _pages(self) -> Panel:
+        """V itself, where pages are the short side."""
+        pages, space = self._space.panel(*self._table.shape), self._space
+        inverse = space.share(safe_inverse(self._weights.pages))
+        space.map_tiles(scale_rows, pages.rows, [self._table, inverse], [pages])
+        return pages
+
+    @cached_property
     def _factors(self) -> Factors:
-        data, space, weights = self._data, self._space, self._weights
-        if data.is_wide:
-            return factors_from_users(data, space, weights, self._table)
-        pages = space.panel(*self._table.shape)
-        space.map_tiles(
-            scale_rows, pages.rows, [self._table, space.share(safe_inverse(weights.pages))], [pages]
-        )
-        return Factors(weights.weighting, pages)
+        if self._data.is_wide:
+            return factors_from_users(self._data, self._space, self._weights, self._table)
+        return Factors(self._weights.weighting, self._pages)
 
     def factors(self, stretch: np.ndarray | None = None) -> Factors:
         """The page side of a model: V, or its first columns, each multiplied by its `stretch`."""
@@ -122,9 +147,8 @@ class Basis:
         return replace(whole, **cut)
 
 
-def scale_rows(first: int, tile: np.ndarray, scale: np.ndarray) -> list[np.ndarray]:
-    tile *= scale[:, None]
-    return [tile]
+def scale_columns(scale: np.ndarray, first: int, tile: np.ndarray) -> list[np.ndarray]:
+    return [tile[:, : len(scale)] * scale.astype(np.float32)]
 
 
 def _rotate(

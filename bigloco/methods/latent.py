@@ -21,7 +21,7 @@ from bigloco.methods.descent import (
     records_of,
     row_width,
 )
-from bigloco.methods.method import Axis, Settings
+from bigloco.methods.method import Axis, Settings, Tuned
 from bigloco.methods.training import Bucket, Training
 from bigloco.methods.tuning import Request, Search
 from bigloco.methods.warm import Warm
@@ -63,7 +63,7 @@ class _Trainer:
             Schedule(settings["rank"], options.biases, options.learning_rate, options.seed),
         )
 
-    def search(self, held_out: Matrix, grid: list[Settings]) -> tuple[Settings, dict[str, Any]]:
+    def search(self, held_out: Matrix, grid: list[Settings]) -> Tuned:
         """The best of these settings, with any penalty or epochs that are None filled in."""
         ratings, test = Ratings(self.ratings, self.runtime, self.cache), records_of(held_out)
         epochs: dict[tuple[Any, ...], int] = {}
@@ -95,7 +95,7 @@ class _Trainer:
             for trial, count in zip(search.trials("rmse"), epochs.values(), strict=True)
         ]
         report = {"rmse": -search.mean(best), "ratings": len(test), "trials": trials}
-        return {**best, "epochs": epochs[tuple(best.items())]}, report
+        return Tuned({**best, "epochs": epochs[tuple(best.items())]}, report)
 
     def fit(
         self, settings: Settings, users: Panel, items: Panel
@@ -194,12 +194,12 @@ class Lfm(Warm):
         return self.space.runtime.run([task])[0] if self.space.runtime.cluster else task()
 
     @classmethod
-    def tune_itself(cls, data: Training) -> tuple[Settings, dict[str, Any] | None]:
+    def tune_itself(cls, data: Training) -> Tuned:
         request = Request.of(cls, data)
         start = request.start | ({"penalty": None} if "penalty" in request.free else {})
         bucket = Bucket(data.options.seed + 1, max(10, data.count("ratings") // _MOST_HELD_OUT), 0)
         if not request.tunes or data.count("ratings") < bucket.count * _FEWEST_HELD_OUT:
-            return start, None
+            return Tuned(start)
         fitted = cls(data.without_pairs(bucket), request.start["rank"])
         progress.log.info(f"Tuning {cls.name} on one rating in {bucket.count}.")
         grid = request.grid(start | ({"epochs": None} if "epochs" in request.free else {}))

@@ -3,12 +3,13 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib import import_module
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from bigloco.errors import InputError
 from bigloco.linalg.plan import Needs, Plan, make_plan
+from bigloco.linalg.svd import Start
 from bigloco.linalg.workspace import Workspace
 from bigloco.methods.friends import Friends
 from bigloco.methods.training import Sample, Training
@@ -41,6 +42,13 @@ class Axis:
     reach: int = 1
 
 
+class Tuned(NamedTuple):
+    settings: Settings
+    #: The validation's result, if anything was chosen by one.
+    report: dict[str, Any] | None = None
+    start: Start | None = None
+
+
 class Method:
     """A fit on one training set, with ranks up to `rank`. Its settings share the costly work."""
 
@@ -64,8 +72,8 @@ class Method:
         return {}
 
     @classmethod
-    def tune_itself(cls, data: Training) -> tuple[Settings, dict[str, Any] | None] | None:
-        """Settings and a validation report, from a method that is not judged by its lists."""
+    def tune_itself(cls, data: Training) -> Tuned | None:
+        """The choice of a method that is not judged by its lists."""
         return None
 
     @classmethod
@@ -106,6 +114,10 @@ class Method:
             )
         facts = {"method": self.name, "reads": self.reads, **parts.pop("facts", {})}
         return Model(*self.popularity, **parts, facts=facts)
+
+    def start_for(self, settings: Settings) -> Start | None:
+        """A head start for the fit with these settings on a few more users."""
+        return None
 
     def lists(self, sample: Sample, settings: Settings) -> np.ndarray:
         """The top items for held-out users."""

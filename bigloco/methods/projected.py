@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from bigloco.linalg.plan import Needs
+from bigloco.linalg.svd import Start
 from bigloco.methods.basis import Basis, basis_needs
 from bigloco.methods.method import Method, Settings
 from bigloco.methods.regression import (
@@ -66,6 +67,9 @@ class Projected(Method):
     def stretch(self, settings: Settings) -> np.ndarray:
         """What each column of V is multiplied by."""
         return np.ones(self.rank_of(settings), np.float32)
+
+    def start_for(self, settings: Settings) -> Start | None:
+        return self.basis.start_for(settings["rank"])
 
     def fixed_bias(self) -> np.ndarray | None:
         return None

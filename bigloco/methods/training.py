@@ -9,6 +9,7 @@ import numpy as np
 
 from bigloco.kernels.block import Block
 from bigloco.kernels.products import pair_buckets
+from bigloco.linalg.svd import Start
 from bigloco.options import FitOptions
 from bigloco.runtime.executor import Runtime
 from bigloco.runtime.shared import Memo
@@ -86,6 +87,8 @@ class Training:
     rule: Rule = field(default_factory=Rule)
     memo: Memo = field(default_factory=lambda: Memo(0))
     resumable: bool = False
+    #: What tuning's SVD left for this fit's.
+    start: Start | None = None
 
     def count(self, what: str) -> int:
         """The store's number of "users", "pages", "items", "likes" and so on, held out or not."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from bigloco.errors import BudgetError
 from bigloco.methods.friends import FRIEND_WEIGHTS, friends_source
-from bigloco.methods.method import Axis, Method, Settings
+from bigloco.methods.method import Axis, Method, Settings, Tuned
 from bigloco.methods.training import Bucket, Sample, Training
 from bigloco.model.model import Model
 from bigloco.runtime import budget, progress
@@ -27,6 +27,10 @@ _REFINEMENTS = ("taper", "damping", "pooling")
 _SMALL_LIKES, _SMALL_USERS = 2_000_000, 15_000
 #: A lower rank is taken if it loses less than this share; a higher ceiling needs this much gain.
 _NEGLIGIBLE, _WORTHWHILE = 0.001, 0.003
+#: A step that gains less than this share is not worth the trials around it.
+_LEAST_STEP = 0.0002
+#: If no more than this share of the users is held out, the refit goes on from tuning's SVD.
+_FEW_HELD_OUT = 0.05
 
 
 @dataclass
@@ -59,7 +63,7 @@ class Search:
                 values = axis.values[max(at - axis.reach, 0) : at + axis.reach + 1]
                 near = [{**settings, name: value} for value in values]
                 gains = [self.gain(one, settings) for one in near]
-                if max(gains) > 0:
+                if max(gains) > _LEAST_STEP * abs(self.mean(settings)):
                     settings, moved = near[int(np.argmax(gains))], True
         return settings
 
@@ -162,8 +166,8 @@ def precision_of(items: np.ndarray, sample: Sample) -> np.ndarray:
     return average_precision(hits(items, sample.truth), sample.truth.counts)
 
 
-def tune(method: type[Method], data: Training) -> tuple[Settings, dict[str, Any] | None]:
-    """The settings to fit with, and a report if any were chosen by validation."""
+def tune(method: type[Method], data: Training) -> Tuned:
+    """Choose whatever the user left open."""
     request = Request.of(method, data)
     settings, ceilings = dict(request.start), request.ceilings(method, data)
     split = hold_out(method, data) if request.tunes else None
@@ -172,14 +176,12 @@ def tune(method: type[Method], data: Training) -> tuple[Settings, dict[str, Any]
             log.info("There are too few users to tune on, so the settings are the usual ones.")
         if "rank" in request.free:
             settings["rank"] = min(settings["rank"], ceilings[0])
-        return settings, None
+        return Tuned(settings)
 
     training, sample = split
     report: dict[str, Any] = {"map": -1, "users": len(sample.users), "trials": []}
-    for ceiling in ceilings:
-        if ceiling != ceilings[0] and not fits(method, data, ceiling):
-            log.info(f"Rank {ceiling} does not fit the memory budget, so it is not tried.")
-            break
+    while True:
+        ceiling = ceilings.pop(0)
         reach = f" up to rank {ceiling}" if ceiling else ""
         log.info(f"Tuning {method.name}{reach} on {len(sample.users):,} held-out users.")
         fitted = method(training, ceiling, scored=True)
@@ -191,11 +193,14 @@ def tune(method: type[Method], data: Training) -> tuple[Settings, dict[str, Any]
         popular = Scorer(Model(*fitted.popularity)).top(sample.likes, DEPTH, sample.seen).items
         report["popularity_map"] = float(precision_of(popular, sample).mean())
         report["trials"] += search.trials("map")
+        if still_gaining and ceilings and not fits(method, data, ceilings[0]):
+            log.info(f"Rank {ceilings[0]} does not fit the memory budget, so it is not tried.")
+            ceilings = []
+        if not (still_gaining and ceilings):
+            nearly_all = len(sample.users) <= _FEW_HELD_OUT * data.warm.sum()
+            return Tuned(settings, report, fitted.start_for(settings) if nearly_all else None)
         del fitted, search
         budget.release_freed_memory()
-        if not still_gaining:
-            break
-    return settings, report
 
 
 def _judge(

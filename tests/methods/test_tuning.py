@@ -1,7 +1,9 @@
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import bigloco
+from benchmarks.shapes import Shape, Side, pairs
 from tests.support import assert_close, scores
 
 
@@ -12,6 +14,21 @@ def test_plain_fit_refits_its_choice_on_all_users(tall, tmp_path):
     again = bigloco.fit(tall.store, tmp_path / "b", **tuned["settings"])
     assert again["validation"] is None
     assert_close(*(scores(one["model"], tall.new_likes) for one in (tuned, again)))
+
+
+@pytest.mark.parametrize("users, pages", [(25_000, 2000), (22_000, 60_000)])
+def test_large_refit_goes_on_from_the_tuned_basis(store, tmp_path, users, pages):
+    shape = Shape(users, Side(pages, 1_100_000, 0.7), Side(60_000, 150_000, 0.5))
+    bigloco.ingest(store, *(pa.concat_tables(pairs(shape, thing)) for thing in ("page", "item")))
+    tuned = bigloco.fit(store, tmp_path / "a", rank=200, penalty="1,3")
+    cold = bigloco.fit(store, tmp_path / "b", **tuned["settings"])
+    assert tuned["converged"] and tuned["passes"] < cold["passes"] - 2
+    assert tuned["users"] == users and not list(tmp_path.glob(".*"))
+    assert cold["captured_energy"] * 0.995 < tuned["captured_energy"]
+
+    opened, loaded = bigloco.open_store(store), bigloco.load_model(tuned["model"])
+    embeddings = loaded.scorer.features(opened.relation("likes").by_user.load())
+    assert_close(embeddings.T @ embeddings, np.diag(np.square(tuned["singular_values"])))
 
 
 def test_lists_are_searched_whole_with_one_svd(tall, model, caplog):
