@@ -46,7 +46,7 @@ class Workspace:
         return self.panel(panel.rows, columns) if panel.folder else panel.narrowed(columns)
 
     def share(self, vector: np.ndarray) -> Rows:
-        """One float32 for each row, in a form that costs nothing to send with a task."""
+        """A float32 or a few for each row, in a form that costs nothing to send with a task."""
         vector = vector.astype(np.float32, copy=False)
         return (
             write_array(self.runtime.new_folder(), vector) if self.runtime.cluster else Held(vector)

@@ -1,7 +1,7 @@
 """The latent factor model on observed ratings, and its probabilistic reading, PMF."""
 
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar
 
@@ -42,7 +42,6 @@ class _Trainer:
     """Runs as one task, since all threads share the factors."""
 
     ratings: Matrix
-    runtime: Runtime
     cache: int
     options: FitOptions
     #: The four penalties that the user set, with None for the rest.
@@ -63,9 +62,9 @@ class _Trainer:
             Schedule(settings["rank"], options.biases, options.learning_rate, options.seed),
         )
 
-    def search(self, held_out: Matrix, grid: list[Settings]) -> Tuned:
+    def search(self, held_out: Matrix, grid: list[Settings], runtime: Runtime) -> Tuned:
         """The best of these settings, with any penalty or epochs that are None filled in."""
-        ratings, test = Ratings(self.ratings, self.runtime, self.cache), records_of(held_out)
+        ratings, test = Ratings(self.ratings, runtime, self.cache), records_of(held_out)
         epochs: dict[tuple[Any, ...], int] = {}
 
         def judge(settings: Settings) -> np.ndarray:
@@ -98,10 +97,10 @@ class _Trainer:
         return Tuned({**best, "epochs": epochs[tuple(best.items())]}, report)
 
     def fit(
-        self, settings: Settings, users: Panel, items: Panel
+        self, settings: Settings, users: Panel, items: Panel, runtime: Runtime
     ) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
         """Write the factors. With biases, a user's last is their bias, and an item's is 1."""
-        ratings, rank = Ratings(self.ratings, self.runtime, self.cache), settings["rank"]
+        ratings, rank = Ratings(self.ratings, runtime, self.cache), settings["rank"]
         if settings["penalty"] is None:
             settings = {**settings, "penalty": _penalty_axis(ratings).start}
         descent = self._start(ratings, settings)
@@ -179,19 +178,9 @@ class Lfm(Warm):
         )
 
     def _trainer(self) -> _Trainer:
-        runtime, options = self.space.runtime, self.data.options
-        alone = replace(runtime, cluster=None, threads=runtime.task_threads)
+        options, ratings = self.data.options, self.data.relation("ratings").by_user
         self.data.memo.resize(0)
-        return _Trainer(
-            self.data.relation("ratings").by_user,
-            alone,
-            self.plan.cache_bytes,
-            options,
-            self.fixed_penalties(options),
-        )
-
-    def _run(self, task: Any) -> Any:
-        return self.space.runtime.run([task])[0] if self.space.runtime.cluster else task()
+        return _Trainer(ratings, self.plan.cache_bytes, options, self.fixed_penalties(options))
 
     @classmethod
     def tune_itself(cls, data: Training) -> Tuned:
@@ -204,7 +193,7 @@ class Lfm(Warm):
         progress.log.info(f"Tuning {cls.name} on one rating in {bucket.count}.")
         grid = request.grid(start | ({"epochs": None} if "epochs" in request.free else {}))
         held_out = data.only("ratings", bucket).by_user
-        return fitted._run(partial(fitted._trainer().search, held_out, grid))
+        return fitted.space.runtime.alone(partial(fitted._trainer().search, held_out, grid))
 
     def parts(self, settings: Settings) -> dict[str, Any]:
         data, biases = self.data, self.data.options.biases
@@ -212,7 +201,9 @@ class Lfm(Warm):
             self.space.panel(data.count(kind), settings["rank"] + biases)
             for kind in ("users", "items")
         )
-        known, bias, facts = self._run(partial(self._trainer().fit, settings, users, items))
+        known, bias, facts = self.space.runtime.alone(
+            partial(self._trainer().fit, settings, users, items)
+        )
         factors = Factors(Weighting(known.astype(np.float32)), users, items)
         return {"factors": factors, "bias": bias if biases else None, "facts": facts}
 

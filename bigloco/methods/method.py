@@ -1,7 +1,7 @@
 """What every method provides."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from importlib import import_module
 from typing import Any, ClassVar, NamedTuple
 
@@ -13,12 +13,11 @@ from bigloco.linalg.svd import Start
 from bigloco.linalg.workspace import Workspace
 from bigloco.methods.friends import Friends
 from bigloco.methods.training import Sample, Training
+from bigloco.methods.trials import model_lists
 from bigloco.methods.weights import Weights, fit_weights
 from bigloco.model.model import Model
 from bigloco.options import METHODS
 from bigloco.runtime.progress import log
-from bigloco.scoring.metrics import DEPTH
-from bigloco.scoring.scorer import Scorer
 from bigloco.store.store import Store
 
 Settings = dict[str, Any]
@@ -121,7 +120,8 @@ class Method:
 
     def lists(self, sample: Sample, settings: Settings) -> np.ndarray:
         """The top items for held-out users."""
-        return Scorer(self.model(settings)).top(sample.inputs(self.reads), DEPTH, sample.seen).items
+        model, rows = replace(self.model(settings), moments=None), sample.inputs(self.reads)
+        return self.space.runtime.alone(partial(model_lists, model, rows, sample.seen))
 
     @cached_property
     def weights(self) -> Weights:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from bigloco.kernels.block import ONES
 from bigloco.linalg.plan import Needs
 from bigloco.linalg.svd import Start
 from bigloco.methods.basis import Basis, basis_needs
@@ -19,10 +20,9 @@ from bigloco.methods.regression import (
     solve_tile,
 )
 from bigloco.methods.training import Sample, Training
-from bigloco.model.model import Head, Model, Moments
+from bigloco.methods.trials import ItemSide, embed, vector_lists
+from bigloco.model.model import Head, Moments, Weighting
 from bigloco.runtime.shared import Latest
-from bigloco.scoring.metrics import DEPTH
-from bigloco.scoring.scorer import Embedder, Scorer, dense
 
 
 class Projected(Method):
@@ -32,8 +32,8 @@ class Projected(Method):
 
     def __init__(self, data: Training, rank: int, *, scored: bool = False) -> None:
         super().__init__(data, rank, scored=scored)
-        self._embedded, self._scorer, self._regression = Latest(), Latest(), Latest()
-        self._scatter = Latest()
+        self._embedded, self._catalogue = Latest(), Latest()
+        self._regression, self._scatter = Latest(), Latest()
 
     @classmethod
     def needs(cls, data: Training, rank: int) -> Needs:
@@ -106,39 +106,32 @@ class Projected(Method):
         """Applies the mapping to the few users rather than to every item."""
         if "friend_weight" in settings:
             return super().lists(sample, settings)
-        (head, moments), mapping, factors = (
-            self.regression(settings),
-            self.mapping(settings),
-            self.basis.factors(),
-        )
+        (head, moments), mapping = self.regression(settings), self.mapping(settings)
+        embedded, known = self._embedded.get(sample, partial(self._embed, sample))
         size = mapping.shape[1] - 1
         # Whitening the items' side keeps the scorer's bound tight.
-        scale = (
-            np.sqrt(np.append(np.diagonal(moments.gram)[:size], moments.gram[-1, -1])).astype(
-                np.float32
-            )
-            + 1e-9
-        )
-
-        def scorer() -> Scorer:
-            items = np.empty((self.data.count("items"), size + 1), np.float32)
-            for start in range(0, len(items), self.plan.tile_rows):
-                stop = min(start + self.plan.tile_rows, len(items))
-                items[start:stop, :size] = dense(moments.cross, start, stop)[:, :size]
-            items[:, size] = moments.totals
-            items /= scale
-            items *= item_damping(self.buyers, settings)[:, None]
-            bare = replace(factors, items=items, likers=None)
-            return Scorer(Model(*self.popularity, factors=bare, bias=self.fixed_bias()))
-
-        embedded = self._embedded.get(
-            sample, lambda: Embedder(factors)(factors.weighting.apply(sample.likes))
-        )
+        spread = np.sqrt(np.append(np.diagonal(moments.gram)[:size], moments.gram[-1, -1])) + 1e-9
+        mapping = (mapping * spread).astype(np.float32)
         features = head.apply(embedded[:, : self.rank_of(settings)] * self.stretch(settings))
-        mapping = (mapping * scale).astype(np.float32)
-        vectors = features @ mapping[:-1] + mapping[-1]
+        items = ItemSide(
+            moments.cross,
+            moments.totals,
+            item_damping(self.buyers, settings),
+            (1 / spread).astype(np.float32),
+            self.fixed_bias(),
+            *self.popularity,
+        )
         key = (moments, size, settings.get("damping"))
-        top, runtime = self._scorer.get(key, scorer).top, self.space.runtime.local()
-        shares = np.array_split(np.arange(len(vectors)), runtime.threads)
-        tasks = [partial(top, sample.likes.take(s), DEPTH, features=vectors[s]) for s in shares]
-        return np.vstack([ranking.items for ranking in runtime.run(tasks)])
+        catalogue = partial(self._catalogue.get, key, items.catalogue)
+        vectors = self.space.share(features @ mapping[:-1] + mapping[-1])
+        lists = self.space.runtime.alone(partial(vector_lists, catalogue, vectors, len(known)))
+        lists[~known] = items.order[: lists.shape[1]]
+        return lists
+
+    def _embed(self, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
+        """The users' embeddings, and whether each has a known page."""
+        space, weights = self.space, self.weights.pages
+        weighted = self.weights.weighting.apply(sample.likes)
+        tables = replace(self.basis.factors(), weighting=Weighting(ONES))
+        job = partial(embed, tables, space.share(weights), len(weights), weighted)
+        return space.runtime.alone(job), weighted.counts > 0

@@ -100,6 +100,12 @@ class Runtime:
             callbacks = [(None, None, None, lambda *_: advance and advance(1), None)]
             return list(dask.threaded.get(graph, list(graph), pool=pool, callbacks=callbacks))
 
+    def alone(self, job: Callable[["Runtime"], T]) -> T:
+        """Run a job whose threads share memory: here, or on one of the cluster's workers."""
+        if not self.cluster:
+            return job(self)
+        return self.run([partial(job, replace(self, cluster=None, threads=self.task_threads))])[0]
+
     def stream(self, tasks: Iterable[Callable[[], T]]) -> Iterator[T]:
         """Yield results in order, computing only a few ahead of the consumer."""
         remaining = iter(tasks)

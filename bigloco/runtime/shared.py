@@ -58,10 +58,16 @@ def forget_worker_memos() -> None:
 
 
 class Latest:
-    """Remembers one result, and lets go of it before building the next."""
+    """Remembers one result, and lets go of it before building the next.
+
+    Sent to a worker, it arrives empty.
+    """
 
     def __init__(self) -> None:
         self._kept: dict[Hashable, Any] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Latest, ()
 
     def get(self, key: Hashable, build: Callable[[], T]) -> T:
         if key not in self._kept:

@@ -136,10 +136,10 @@ class Scorer:
         factors = self.embedder.factors
         return factors.head.apply(self.embedder(factors.weighting.apply(rows)))
 
-    def scores(self, rows: Block, features: np.ndarray | None = None) -> np.ndarray:
+    def scores(self, rows: Block) -> np.ndarray:
         """Users × items, before the bias."""
         if self.embedder:
-            features = self.features(rows) if features is None else features
+            features = self.features(rows)
             out = features if self.item_factors is None else features @ self.item_factors.T
         if self.teller:
             votes = self.teller(self.teller.votes.weighting.apply(rows))
@@ -156,13 +156,7 @@ class Scorer:
             known |= Weighting(weighting.pages).apply(rows).counts > 0
         return known
 
-    def top(
-        self,
-        rows: Block,
-        top: int,
-        excluded: Block | None = None,
-        features: np.ndarray | None = None,
-    ) -> Ranking:
+    def top(self, rows: Block, top: int, excluded: Block | None = None) -> Ranking:
         """Each user's best `top` items. Each row of `excluded` has its columns in order."""
         excluded = excluded or Block.empty(rows.rows)
         known, size = self.known(rows), min(top, len(self._catalogue))
@@ -171,8 +165,8 @@ class Scorer:
         )
         step, users = max(STEP_VALUES // max(self._width, 1), 1), np.flatnonzero(known)
         in_panels = self.model.factors and isinstance(self.model.factors.pages, Panel)
-        if features is None and self._low_rank and in_panels:  # Read them once, not at each step.
-            features = self.features(rows)
+        # Panels are read once, not at each step.
+        features = self.features(rows) if self._low_rank and in_panels else None
         for start in range(0, len(users), step):
             some = users[start : start + step]
             block, barred = (
@@ -180,13 +174,11 @@ class Scorer:
                 if len(some) == rows.rows
                 else (rows.take(some), excluded.take(some))
             )
-            ready = None if features is None else features[some]
             if self._low_rank:
-                found = self._catalogue.search(
-                    self.features(block) if ready is None else ready, top, barred
-                )
+                mine = self.features(block) if features is None else features[some]
+                found = self._catalogue.search(mine, top, barred)
             else:
-                found = self._catalogue.select(self.scores(block, ready), top, barred)
+                found = self._catalogue.select(self.scores(block), top, barred)
             ranking.items[some], ranking.scores[some] = found
         if len(strangers := np.flatnonzero(~known)):
             nothing = np.empty((len(strangers), 0), np.float32)

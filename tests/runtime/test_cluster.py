@@ -7,6 +7,7 @@ import pytest
 
 import bigloco
 from bigloco.errors import BudgetError, ClusterError
+from bigloco.linalg.panel import Panel
 from bigloco.options import METHODS
 from tests.runtime import servers
 from tests.support import Shop, as_matrix, assert_close, planted, run, scores
@@ -31,6 +32,18 @@ def test_every_method_gives_the_scores_of_one_machine(client, store, tmp_path, m
     remote = bigloco.fit(store, tmp_path / "remote", **options, scheduler=client)["model"]
     assert_close(scores(remote, **whom, scheduler=client), scores(local, **whom))
     assert not list(tmp_path.glob(".*"))
+
+
+@pytest.mark.parametrize("method", ["loco", "ridge"])
+def test_tuning_reads_no_table_of_pages_in_the_client(client, shop, model, monkeypatch, method):
+    local = bigloco.fit(shop.store, model, method=method, max_passes=20)["validation"]
+    widest, read_slab = [], Panel.read_slab
+    monkeypatch.setattr(
+        Panel, "read_slab", lambda self, *at: widest.append(self.columns) or read_slab(self, *at)
+    )
+    remote = bigloco.fit(shop.store, model, method=method, max_passes=20, scheduler=client)
+    assert remote["validation"]["map"] == pytest.approx(local["map"], abs=2e-3)
+    assert max(widest, default=1) == 1  # The items' biases.
 
 
 def test_tuning_and_evaluation_from_the_command_line(client, tall, tmp_path):
