@@ -7,7 +7,8 @@ import numpy as np
 
 from bigloco.errors import InputError
 from bigloco.ingestion.building import stored_entries
-from bigloco.ingestion.pairs import Pairs, Room, entries, known_only
+from bigloco.ingestion.pairs import Pairs, entries, known_only
+from bigloco.ingestion.room import Room
 from bigloco.kernels.text import Text
 from bigloco.runtime.executor import Runtime
 from bigloco.runtime.progress import log
@@ -32,9 +33,9 @@ class Collection:
         self.settled = {kind: len(ids) for kind, ids in self.ids.items()}
         self.sources: list[str] = list(old.facts["sources"]) if old else []
         self.revision = old.facts["revision"] + 1 if old else 0
-        room = Room(runtime, list(self.ids.values()))
-        reader.reserve = room.hold
-        self.pairs = {name: Pairs(runtime, room, sharing=2) for name in RELATIONS}
+        self.room = Room(runtime, list(self.ids.values()))
+        reader.reserve = self.room.hold
+        self.pairs = {name: Pairs(runtime, self.room, sharing=2) for name in RELATIONS}
         self.forgotten = np.zeros(0, np.intp)
         #: A checksum of everything read, by which a retried command is recognised.
         self.fingerprint = 0
@@ -76,24 +77,25 @@ class Collection:
         def add(batch: Batch) -> None:
             user, page = batch["user"], batch[schema.required[1]]
             for one, other in [(user, page), (page, user)][: 1 + mutual]:
-                self._add(
-                    "likes",
-                    entries(batch, self.ids["users"].add(one), self.ids["pages"].add(other, space)),
-                )
+                self._add("likes", self._numbered(batch, one, "pages", other, space))
 
         self._read(source, schema, add)
 
     def read_items(self, source: Source, schema: Schema) -> None:
         def add(batch: Batch) -> None:
-            found = entries(
-                batch, self.ids["users"].add(batch["user"]), self.ids["items"].add(batch["item"])
-            )
+            found = self._numbered(batch, batch["user"], "items", batch["item"])
             if "rating" in batch:
                 self._add("ratings", found)
                 found = {name: array for name, array in found.items() if name != "data"}
             self._add("purchases", found)
 
         self._read(source, schema, add)
+
+    def _numbered(
+        self, batch: Batch, users: Text, kind: str, things: Text, space: int = 0
+    ) -> Fields:
+        rows = self.room.number(self.ids["users"], users)
+        return entries(batch, rows, self.room.number(self.ids[kind], things, space))
 
     def _read(self, source: Source, schema: Schema, add: Callable[[Batch], None]) -> None:
         rows = 0

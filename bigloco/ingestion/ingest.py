@@ -74,6 +74,7 @@ def ingest(
             for data, kind in ((items, schema.ITEMS), (ratings, schema.RATINGS)):
                 for source in sources_of(data):
                     found.read_items(source, kind)
+            found.room.check()
             if old and min_likes == 1 and found.is_retry():
                 log.warning(
                     "The store's last ingest read these very tables, so their values are "

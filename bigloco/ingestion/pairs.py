@@ -8,56 +8,12 @@ import numpy as np
 
 from bigloco.errors import InputError
 from bigloco.ingestion.sorting import Rows, Spool, Tally, group_by_row, merge_repeats
-from bigloco.runtime import budget
 from bigloco.runtime.executor import Runtime
-from bigloco.store.ids import Ids
 from bigloco.store.matrix import FIELDS, Fields
 from bigloco.store.store import FRIENDS
 from bigloco.tables import schema
 from bigloco.tables.reader import Batch
 from bigloco.tables.source import Source, sources_of
-
-#: Beside its text, an id needs an offset, a table slot, counts, a sort key and a new number.
-_BYTES_PER_ID = 64
-#: Batches in flight between the reading, numbering and sorting threads.
-_BUFFERS = 140 * budget.MB
-#: Room for the ids of a table that has not been seen yet.
-_FIRST_IDS = 50 * budget.MB
-
-
-@dataclass
-class Room:
-    """The memory left for entries, which shrinks as ids come in."""
-
-    runtime: Runtime
-    ids: list[Ids]
-    reserved: int = 0
-    loaded: int = 0
-
-    def hold(self, size: int, job: str) -> None:
-        """Set `size` bytes aside for a table that is loaded whole, in place of the last one."""
-        self.loaded = 0
-        if size:
-            budget.require(self._needed() + size + _FIRST_IDS, self.runtime.memory, job)
-        self.loaded = size
-
-    def _id_bytes(self) -> int:
-        return sum(_BYTES_PER_ID * len(ids) + 2 * len(ids.text.data) for ids in self.ids)
-
-    def _needed(self) -> int:
-        return budget.OVERHEAD + _BUFFERS + self.reserved + self.loaded + self._id_bytes()
-
-    def __call__(self) -> float:
-        """A third of it: entries wait, are sorted, and wait again, all at once."""
-        needed = self._needed()
-        if needed > self.runtime.memory:
-            count = sum(map(len, self.ids))
-            budget.require(
-                needed + self._id_bytes(),
-                self.runtime.memory,
-                f"Reading on past {count:,} distinct ids",
-            )
-        return (self.runtime.memory - needed) / 3
 
 
 @dataclass

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from bigloco.errors import InputError
-from bigloco.ingestion.pairs import Pairs, Room, entries, page_sources
+from bigloco.ingestion.pairs import Pairs, entries, page_sources
+from bigloco.ingestion.room import Room
 from bigloco.kernels.block import Block, offsets_of
 from bigloco.kernels.text import Text
 from bigloco.runtime import budget
@@ -131,7 +132,8 @@ def from_tables(
     pairs, reader.reserve = Pairs(runtime, room), room.hold
     for batch, _, numbers in page_batches(reader, model, known, pages, friends):
         dropped += int((numbers < 0).sum()) * (len(known) > 0)
-        pairs.add(entries(batch, users.add(batch["user"]), numbers))
+        pairs.add(entries(batch, room.number(users, batch["user"]), numbers))
+    room.check()
     if "data" not in pairs.names and "likes" in model.facts["valued"]:
         log.warning(
             "The model was fitted on likes with values, but these have none: each counts as 1."
@@ -202,11 +204,12 @@ def with_exclusions(
     rows = matches = 0
     for batch in reader.read(table, Schema("--exclude", ("user", "item"))):
         numbers = users.find(batch["user"])
-        pairs.add(entries(batch, numbers, items.add(batch["item"])))
+        pairs.add(entries(batch, numbers, room.number(items, batch["item"])))
         rows, matches = (
             rows + len(numbers),
             matches + ((numbers | known.find(batch["item"])) >= 0).sum(),
         )
+    room.check()
     if rows and not matches:
         log.warning("No row of --exclude has both a user being scored and an item of the model.")
     excluded = [*audience.excluded, _spill(pairs, len(users), len(items))]

@@ -1,10 +1,15 @@
 """The budget against the measured peak, on data that would exceed it."""
 
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from benchmarks.measure import measure
 from benchmarks.shapes import SHAPES, pairs, write_parquet
-from tests.support import command, run_json
+from tests.support import command, run, run_json
 
 
 @pytest.mark.parametrize("shape", ["square", "wide"])
@@ -24,3 +29,12 @@ def test_peak_stays_within_the_budget(tmp_path, store, model, shape):
             <= megabytes * 10**6
         )
     assert not run_json(*jobs[1][1:], "--memory", "520MB", "--dry-run")["plan"]["panels_in_memory"]
+
+
+def test_too_many_ids_are_refused_with_a_budget_that_does(tmp_path, store):
+    likes, pages = tmp_path / "likes.parquet", np.arange(3_000_000)
+    pq.write_table(pa.table({"user": pages // 10, "page": pages}), likes)
+    job = ("ingest", "--store", store, "--pages", likes, "--json", "--memory")
+    enough = re.search(r"--memory (\d+)MB", run(*job, "420MB", ok=False).stderr)[1]
+    assert not store.exists() and 650 < int(enough) < 800
+    assert measure(command(*job, f"{enough}MB")).peak_bytes <= int(enough) * 10**6
