@@ -10,7 +10,7 @@ import scipy.sparse
 
 import bigloco
 from benchmarks import shapes
-from benchmarks.public import SETS, ingest_present
+from benchmarks.public import choice_of_sets, ingest_present
 from benchmarks.tables import table
 from bigloco.evaluation import splits
 from bigloco.kernels.block import Block
@@ -136,20 +136,13 @@ def rated(stores: dict[str, Path]) -> str:
 
 
 @click.command(help=__doc__)
-@click.argument("data_dir", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option(
-    "--set",
-    "names",
-    type=click.Choice(list(SETS)),
-    multiple=True,
-    help="[default: all that are there]",
-)
+@choice_of_sets
 @click.option("--folds", default=10, help="How many of the ten folds to run.")
 @click.option("--peer-folds", default=2, help="How many of them LightFM runs.")
 def main(data_dir: Path, names: tuple[str, ...], folds: int, peer_folds: int) -> None:
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
-        stores = ingest_present(data_dir, list(names or SETS), folder)
+        stores = ingest_present(data_dir, names, folder)
         click.echo(cold_start(stores, folds, peer_folds))
         if "filmtrust" in stores:
             bigloco.ingest(folder / "synthetic.zarr", ratings=shapes.ratings(300_000, seed=7))

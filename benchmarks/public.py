@@ -1,6 +1,9 @@
 """Where each public set lies under a data folder. docs/figures.md has the credits."""
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
+
+import click
 
 import bigloco
 
@@ -22,10 +25,18 @@ SETS = {
 }
 
 
-def ingest_present(data: Path, names: list[str], folder: Path) -> dict[str, Path]:
-    """A store in `folder` for each of these sets that `data` holds."""
+def choice_of_sets(command: Callable) -> Callable:
+    """Gives a command the parameters `data_dir` and `names`."""
+    folder = click.Path(exists=True, file_okay=False, path_type=Path)
+    sets, text = click.Choice(list(SETS)), "[default: all that are there]"
+    command = click.option("--set", "names", type=sets, multiple=True, help=text)(command)
+    return click.argument("data_dir", type=folder)(command)
+
+
+def ingest_present(data: Path, names: Sequence[str], folder: Path) -> dict[str, Path]:
+    """A store in `folder` for each of these sets, or of all sets, that `data` holds."""
     stores = {}
-    for name in names:
+    for name in names or SETS:
         if all((data / path.partition(":")[0]).exists() for path in SETS[name].values()):
             stores[name] = folder / f"{name}.zarr"
             tables = {option: data / path for option, path in SETS[name].items()}

@@ -17,7 +17,7 @@ import scipy.stats
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import bigloco
-from benchmarks.public import SETS, ingest_present
+from benchmarks.public import choice_of_sets, ingest_present
 from benchmarks.tables import table
 
 METHODS = ("bpr-linmap", "cmf", "cbf-knn", "cos-cos", "loco")
@@ -64,20 +64,13 @@ def comparison(name: str, results: dict) -> str:
 
 
 @click.command(help=__doc__)
-@click.argument("data_dir", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@choice_of_sets
 @click.option("--folds", type=click.IntRange(2), default=10, show_default=True)
-@click.option(
-    "--set",
-    "names",
-    type=click.Choice(list(SETS)),
-    multiple=True,
-    help="[default: all that are there]",
-)
 @click.option("--weighting", default="balanced", show_default=True)
 def main(data_dir: Path, folds: int, names: tuple[str, ...], weighting: str) -> None:
     results = {}
     with tempfile.TemporaryDirectory() as folder:
-        for name, store in ingest_present(data_dir, list(names or SETS), Path(folder)).items():
+        for name, store in ingest_present(data_dir, names, Path(folder)).items():
             results[name] = bigloco.evaluate(store, METHODS, folds=folds, weighting=weighting)[
                 "methods"
             ]

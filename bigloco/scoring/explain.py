@@ -84,7 +84,8 @@ def explain(
         "baseline": baseline,
         "additive": head != "rbf",
         "pages": sorted(listed, key=lambda entry: -entry["contribution"]),
-        "unknown_pages": sorted(set(unknown)),
+        # A popularity model has no use for pages, known or not.
+        "unknown_pages": sorted(set(unknown)) if scorer.model.weightings else [],
     }
 
 
