@@ -13,7 +13,7 @@ from bigloco.fitting import fit
 from bigloco.ingestion.ingest import ingest
 from bigloco.ingestion.pairs import inverse
 from bigloco.kernels.block import Block
-from bigloco.scoring.audience import renumbered
+from bigloco.scoring.audience import renumbered, store_pages, translate
 from bigloco.scoring.metrics import DEPTH, average_precision, hits
 from bigloco.scoring.online import load_model
 from bigloco.store.ids import Ids
@@ -30,7 +30,9 @@ class LoCo:
     """Predicts purchases (users × items) from likes (users × pages).
 
     Matrices may be numpy, scipy.sparse, pydata sparse, or dask arrays of those. A store may stand
-    in for them; then columns are in the order of its `ids`. Parameters are those of `bigloco.fit`.
+    in for them; then columns are in the order of its `ids`, and any later store is matched by id.
+    Parameters are those of `bigloco.fit`.
+
     After `fit`, `model_` is a `Recommender` in memory, and `facts_` is what `fit` returned.
     """
 
@@ -82,16 +84,23 @@ class LoCo:
         self.n_features_in_ = X.shape[1] if from_matrices else model.facts["pages"]
         self.n_items_ = y.shape[1] if from_matrices else model.facts["items"]
         self._pages = inverse(_columns(model.inputs, from_matrices), self.n_features_in_)
+        self._has_ids = not from_matrices
         self._items, self.model_ = _columns(model.items, from_matrices), model
         return self
 
     def _rows(self, X: Any) -> Block:
         if not hasattr(self, "model_"):
             raise NotFittedError("This LoCo is not fitted yet. Call fit first.")
-        return renumbered(
-            _as_block(X if is_matrix(X) else _as_store(X).to_scipy("likes"), self.n_features_in_),
-            self._pages,
-        )
+        if is_matrix(X):
+            return renumbered(_as_block(X, self.n_features_in_), self._pages)
+        store, model = _as_store(X), self.model_
+        if not self._has_ids:
+            raise InputError(
+                "This LoCo was fitted on matrices, so it has no ids to match with a store's. "
+                "Pass a matrix with the same columns."
+            )
+        pages = store_pages(store, model.inputs, model.facts["sources"])
+        return renumbered(store.relation("likes").by_user.load(), pages)
 
     def transform(self, X: Any) -> np.ndarray:
         """Users × rank: their embeddings."""
@@ -120,11 +129,17 @@ class LoCo:
     def score(self, X: Any, y: Any = None) -> float:
         """mAP@100 over the users who have a purchase."""
         items = self.recommend(X, DEPTH)[0]
-        truth = _as_block(_as_store(X).to_scipy("purchases") if y is None else y, self.n_items_)
-        buyers = np.flatnonzero(truth.counts)
-        return float(
-            average_precision(hits(items[buyers], truth.take(buyers)), truth.counts[buyers]).mean()
-        )
+        if y is None:
+            store = _as_store(X)
+            bought = store.relation("purchases").by_user.load()
+            truth = renumbered(bought, translate(store.stored_ids("items"), self.model_.items))
+        else:
+            truth = bought = _as_block(y, self.n_items_)
+        buyers = np.flatnonzero(bought.counts)
+        if truth.rows != len(items) or not len(buyers):
+            raise InputError(f"y needs a row for each of X's {len(items):,} users, and a purchase.")
+        found = hits(items[buyers], truth.take(buyers))
+        return float(average_precision(found, bought.counts[buyers]).mean())
 
 
 def _as_store(store: Any) -> Store:

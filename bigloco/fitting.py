@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from bigloco.errors import InputError
-from bigloco.methods.method import Method, Settings, method_named, warn_of_unused_options
+from bigloco.methods.method import Method, Settings, method_named, warn_of_unused
 from bigloco.methods.training import Training
 from bigloco.methods.tuning import Request, tune
 from bigloco.model.model import Model
@@ -69,7 +69,7 @@ def fit(
         ):
             data = Training(Store(snapshot), runtime, chosen, resumable=True)
             kind = method_named(method, data)
-            warn_of_unused_options([kind], data)
+            warn_of_unused([kind], data)
             return publish(train(kind, data), data, writing, target)
 
 
@@ -130,7 +130,9 @@ def publish(
     fitted: Fitted, data: Training, writing: Transaction, target: Location, *, purge: bool = False
 ) -> dict[str, Any]:
     store, model, runtime = data.store, fitted.model, data.runtime
-    parts, reads = save_parts(model, writing, runtime), model.facts["reads"]
+    if (reads := model.facts["reads"]) == "users":
+        model = replace(model, bought=store.relation("purchases").by_user.without_values())
+    parts = save_parts(model, writing, runtime)
     copies = store.stored_ids("items").arrays("items")
     if fitted.pages is not None:
         writing.write_ids("pages", fitted.pages)

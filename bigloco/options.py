@@ -1,6 +1,5 @@
 """What can be asked of a fit. The command line builds its options from this file."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from typing import Any
@@ -30,10 +29,17 @@ SPLITS = ("users", "time", "ratings")
 
 
 def _option(
-    kind: Any, text: str, default: Any = None, low: float = 0, *, many: bool = False
+    kind: Any,
+    text: str,
+    default: Any = None,
+    *,
+    low: float = 0,
+    high: float = 2**53 - 1,
+    many: bool = False,
 ) -> Any:
-    """`kind` is int, float, bool or a tuple of choices; `low` is the least that a number may be."""
-    return field(default=default, metadata={"kind": kind, "help": text, "low": low, "many": many})
+    """`kind` is int, float, bool or a tuple of choices. A number lies from `low` to `high`."""
+    metadata = {"kind": kind, "help": text, "low": low, "high": high, "many": many}
+    return field(default=default, metadata=metadata)
 
 
 @dataclass(frozen=True)
@@ -50,10 +56,10 @@ class FitOptions:
     seed: int = _option(int, "The same seed gives the same model.", 0)
     intercept: float | None = _option(bool, "Fit an unpenalised bias for each item.")
     taper: float | None = _option(
-        float, "Multiply each direction's penalty by (σ₅₀ / σ)^(2 × taper)."
+        float, "Multiply each direction's penalty by (σ₅₀ / σ)^(2 × taper).", high=4
     )
     damping: float | None = _option(
-        float, "Multiply each item's scores by (1 + its buyers)^-damping."
+        float, "Multiply each item's scores by (1 + its buyers)^-damping.", high=2
     )
     pooling: float | None = _option(
         float, "Shrink the directions that predict items no better than noise does."
@@ -72,9 +78,9 @@ class FitOptions:
         bool, "social: divide each item's score by its total of purchases.", False
     )
     whitening: float | None = _option(
-        float, "cbf-knn: multiply each direction by (σ₁ / σ)^whitening before the cosine."
+        float, "cbf-knn: multiply each direction by (σ₁ / σ)^whitening before the cosine.", high=2
     )
-    gamma: float | None = _option(float, "loco-kernel: the sharpness of the kernel.")
+    gamma: float | None = _option(float, "loco-kernel: the sharpness of the kernel.", high=1000)
     kernel_penalty: float | None = _option(
         float, "loco-kernel: the penalty on the kernel's features."
     )
@@ -125,7 +131,9 @@ class FitOptions:
         return {name: value for name, (value, default) in values.items() if value != default}
 
 
-def _checked(name: str, value: Any, kind: Any, low: float, many: bool, **_: Any) -> Any:
+def _checked(
+    name: str, value: Any, kind: Any, low: float, high: float, many: bool, **_: Any
+) -> Any:
     flag = "--" + name.replace("_", "-")
     if isinstance(kind, tuple):
         if value not in kind:
@@ -144,8 +152,9 @@ def _checked(name: str, value: Any, kind: Any, low: float, many: bool, **_: Any)
         numbers = sorted({float(part) for part in parts})
     except (TypeError, ValueError):
         numbers = []
-    sound = all(math.isfinite(n) and low <= n < 2**53 and n == kind(n) for n in numbers)
+    sound = all(low <= n <= high and n == kind(n) for n in numbers)
     if not sound or not numbers or (len(numbers) > 1 and not many):
         what = "a whole number" if kind is int else "a number"
-        raise InputError(f"{flag} must be {what} of at least {low:g}, not {value!r}.")
+        bounds = f"from {low:g} to {high:g}" if high < 2**32 else f"of at least {low:g}"
+        raise InputError(f"{flag} must be {what} {bounds}, not {value!r}.")
     return kind(numbers[0]) if len(numbers) == 1 else tuple(map(kind, numbers))

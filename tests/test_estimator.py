@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Binarizer
 
 import bigloco
-from tests.support import assert_close, ridge
+from tests.support import assert_close, planted, ridge
 
 KINDS = {
     "scipy": scipy.sparse.csc_matrix,
@@ -61,8 +61,25 @@ def test_takes_a_store_and_its_dask_arrays(tall):
     assert direct.score(store) > 0.6
 
 
+def test_another_store_is_matched_by_id(tall, store):
+    likes, purchases = planted(60, 170, 44, seed=5)
+    bigloco.ingest(store, likes, purchases)
+    fitted, first = bigloco.LoCo(4, 1).fit(tall.store), bigloco.open_store(tall.store)
+    users = np.array(bigloco.open_store(store).ids("users"), int)
+    pages, items = (np.array(first.ids(kind), int) for kind in ("pages", "items"))
+    assert_close(fitted.predict(store), fitted.predict(likes[users][:, pages]), 1e-6)
+    found = np.take_along_axis(purchases[users], items[fitted.recommend(store, 100)[0]], 1)
+    precision = (found * found.cumsum(1) / np.arange(1, 41)).sum(1) / purchases[users].sum(1)
+    assert fitted.score(store) == pytest.approx(precision.mean())
+
+
 def test_misuse_is_named(tall):
+    fitted = bigloco.LoCo(4, 1).fit(tall.likes, tall.purchases)
+    with pytest.raises(ValueError, match="no ids"):
+        fitted.predict(tall.store)
+    with pytest.raises(ValueError, match="a row for each"):
+        fitted.score(tall.likes, tall.purchases[:9])
     with pytest.raises(ValueError, match="not fitted"):
         bigloco.LoCo().predict(tall.likes)
     with pytest.raises(ValueError, match="150 columns"):
-        bigloco.LoCo(4, 1).fit(tall.likes, tall.purchases).predict(tall.likes[:, 1:])
+        fitted.predict(tall.likes[:, 1:])

@@ -12,7 +12,7 @@ from bigloco.evaluation import splits
 from bigloco.evaluation.judging import MAP, Mean, Results, judge, summarise
 from bigloco.evaluation.splits import Fold
 from bigloco.fitting import train
-from bigloco.methods.method import RANKS, Method, Settings, method_named, warn_of_unused_options
+from bigloco.methods.method import RANKS, Method, Settings, method_named, warn_of_unused
 from bigloco.methods.training import Training
 from bigloco.methods.tuning import Request, precision_of
 from bigloco.options import SPLITS, FitOptions
@@ -114,7 +114,7 @@ def _methods(names: Sequence[str], data: Training, split: str) -> list[type[Meth
                 f"{method.name} needs a user's earlier purchases, and --split {split} tests users "
                 "who have none. Use --split ratings."
             )
-    warn_of_unused_options(methods, data)
+    warn_of_unused(methods, data)
     return methods
 
 

@@ -19,6 +19,7 @@ from bigloco.store.store import FRIENDS, RELATIONS, Store
 from bigloco.tables.reader import Batch, Reader
 from bigloco.tables.schema import Schema
 from bigloco.tables.source import Source
+from bigloco.tables.writer import unguarded
 
 _KINDS = ("users", "pages", "items")
 
@@ -47,16 +48,17 @@ class Collection:
             np.arange(self.settled[kind], dtype=np.int32) for kind in ("users", "pages")
         )
         for batch in self.reader.read(forget, Schema("--forget", ("user",))):
-            found = self.ids["users"].find(batch["user"])
+            listed = unguarded(batch["user"], self.ids["users"])
+            found = self.ids["users"].find(listed)
             users[found[found >= 0]] = -1
             self._remember("--forget", batch)
             if len(strangers := np.flatnonzero(found < 0)):
                 log.warning(
                     f"{len(strangers):,} users in --forget are not in the store, such as "
-                    f"{batch['user'].take(strangers[:3]).to_list()}."
+                    f"{listed.take(strangers[:3]).to_list()}."
                 )
             if FRIENDS in self.sources:
-                found = self.ids["pages"].find(batch["user"], self.sources.index(FRIENDS))
+                found = self.ids["pages"].find(listed, self.sources.index(FRIENDS))
                 pages[found[found >= 0]] = -1
         self.forgotten = np.flatnonzero(users < 0)
         for name in filter(self.old.has, RELATIONS):
@@ -79,6 +81,7 @@ class Collection:
             for one, other in [(user, page), (page, user)][: 1 + mutual]:
                 self._add("likes", self._numbered(batch, one, "pages", other, space))
 
+        self._remember((space, mutual), {})
         self._read(source, schema, add)
 
     def read_items(self, source: Source, schema: Schema) -> None:
@@ -108,14 +111,14 @@ class Collection:
                 f"{source.label} holds no rows of data, so there is nothing to ingest."
             )
 
-    def _remember(self, option: str, batch: Batch) -> None:
+    def _remember(self, role: Any, batch: Batch) -> None:
         arrays = [
             one
             for column in batch.values()
             for one in (column if isinstance(column, Text) else [column])
         ]
         sums = [checksum(array.view(np.uint8)) for array in arrays]
-        self.fingerprint = checksum(repr([self.fingerprint, option, sums]).encode())
+        self.fingerprint = checksum(repr([self.fingerprint, role, sums]).encode())
 
     def is_retry(self) -> bool:
         """Whether this repeats the store's last change, and would add to its values again."""

@@ -134,7 +134,7 @@ def _build(
     facts |= {
         name: relations[name].by_user.entries if name in relations else 0 for name in RELATIONS
     }
-    facts |= _overlap(relations, users, orders["users"])
+    facts |= _overlap(relations, users, orders["users"], required=not len(found.forgotten))
     facts |= {
         "sources": found.sources,
         "valued": [name for name, relation in relations.items() if relation.by_user.valued],
@@ -183,13 +183,15 @@ def _value_sum(matrix: Matrix, revision: int) -> float:
     return total
 
 
-def _overlap(relations: dict[str, Relation], users: Ids, order: np.ndarray) -> dict[str, int]:
+def _overlap(
+    relations: dict[str, Relation], users: Ids, order: np.ndarray, required: bool
+) -> dict[str, int]:
     likers, buyers = (
         relations[name].by_user.counts() > 0 if name in relations else np.zeros(len(order), bool)
         for name in ("likes", "purchases")
     )
     both = int((likers & buyers).sum())
-    if likers.any() and buyers.any() and not both:
+    if required and likers.any() and buyers.any() and not both:
         left, right = (users.names(np.sort(order[mask])[:3]) for mask in (likers, buyers))
         raise InputError(
             f"No user has both likes and purchases, so nothing could be learned. Users with likes: "

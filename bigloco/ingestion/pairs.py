@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain, count
 from typing import Any
 
 import numpy as np
@@ -80,29 +81,26 @@ def page_sources(
 ) -> Iterator[tuple[Source, schema.Schema, int]]:
     """Each table of pages or friends with its id space, which indexes `known`.
 
-    A table without a name takes the name of the source in the same position.
+    Tables without a name take, in order, the sources that no other table names.
     """
     tables, theirs = sources_of(pages), [name for name in known if name != FRIENDS]
     if not may_add and not theirs:
         theirs = list(known)
-    unnamed = any(table.name is None for table in tables)
-    if unnamed and len(tables) < len(theirs):
+    given = [table.name for table in tables]
+    free = [name for name in theirs if name not in given]
+    if 0 < given.count(None) < len(free):
         raise InputError(
-            f"There are {len(theirs)} sources of pages: {', '.join(theirs)}. Give a table "
-            "for each, "
-            f"in that order, or name the ones you give, as in --pages {theirs[0]}=FILE."
+            f"There are {len(theirs)} sources of pages: {', '.join(theirs)}. Give a table for "
+            f"each, in that order, or name the ones you give, as in --pages {theirs[0]}=FILE."
         )
-    if unnamed and may_add and 0 < len(theirs) < len(tables) and tables[-1].name is None:
+    if may_add and theirs and given.count(None) > len(free):
         raise InputError(
-            f"The store's sources of pages are {', '.join(theirs)}, and there are more "
-            "tables than that. "
-            f"Name the source of each, old or new, as in --pages {theirs[0]}=FILE."
+            f"The store's sources of pages are {', '.join(theirs)}, and there are more tables than "
+            f"that. Name the source of each, old or new, as in --pages {theirs[0]}=FILE."
         )
-    names = [*theirs, *(f"pages{n + 1}" if n else "pages" for n in range(len(theirs), len(tables)))]
-    named = [
-        (table, schema.PAGES, table.name or name)
-        for table, name in zip(tables, names, strict=False)
-    ]
+    made_up = (f"pages{n + 1}" if n else "pages" for n in count(len(theirs)))
+    names = chain(free, (name for name in made_up if name not in given + theirs))
+    named = [(table, schema.PAGES, table.name or next(names)) for table in tables]
     for table, kind, name in named + [
         (one, schema.FRIENDS, FRIENDS) for one in sources_of(friends)
     ]:

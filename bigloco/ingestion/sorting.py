@@ -18,7 +18,8 @@ from bigloco.store.matrix import FIELDS, NO_TIME, Fields, cut_rows
 Rows = tuple[np.ndarray, Fields]
 
 PIECE = 1 << 19
-_DEFAULTS = {"data": 1, "time": NO_TIME, "revision": 0}
+#: A missing value is NaN until its repeats are merged.
+_DEFAULTS = {"data": np.nan, "time": NO_TIME, "revision": 0}
 
 
 class Spool:
@@ -179,8 +180,8 @@ def merge_repeats(
 ) -> Iterator[Rows]:
     """Make one entry of each repeated pair.
 
-    Values add up and the earliest time stands. With `latest_wins`, the entry with the latest time
-    stands instead, and among equals the last.
+    Values add up, a pair with none gets 1, and the earliest time stands. With `latest_wins`, the
+    entry with the latest time stands instead, and among equals the last.
     """
     seen, base = np.full(columns, -1, np.int64), 0
     for indptr, fields in pieces:
@@ -194,6 +195,8 @@ def merge_repeats(
             _fold_into_firsts(fields, repeats, firsts[repeats], latest_wins)
             indptr = offsets_of(is_first)[indptr]
             fields = {name: array[is_first] for name, array in fields.items()}
+        if "data" in fields:
+            fields["data"][np.isnan(fields["data"])] = 1
         yield indptr, fields
 
 
@@ -216,6 +219,8 @@ def _fold_into_firsts(
         np.maximum.at(winners, firsts[latest], repeats[latest])
         fields["data"] = fields["data"][winners]
     elif "data" in fields:
-        totals = fields["data"].astype(np.float64)
+        valued = ~np.isnan(fields["data"])
+        totals = np.where(valued, fields["data"], 0).astype(np.float64)
         np.add.at(totals, firsts, totals[repeats])
-        fields["data"] = totals.astype(np.float32)
+        valued[firsts[valued[repeats]]] = True
+        fields["data"] = np.where(valued, totals, np.nan).astype(np.float32)

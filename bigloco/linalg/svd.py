@@ -76,8 +76,13 @@ def probe_columns(rank: int, length: int) -> int:
 
 
 def safe_inverse(weights: np.ndarray) -> np.ndarray:
-    """1 / weights, with 0 for 0."""
-    return np.divide(1, weights, out=np.zeros_like(weights), where=weights != 0)
+    """1 / weights, with 0 where that would overflow."""
+    return np.divide(1, weights, out=np.zeros_like(weights), where=np.abs(weights) > 1e-37)
+
+
+def inverse_lengths(squares: np.ndarray) -> np.ndarray:
+    """1 / √squares, with 0 for a length too small for float32 to square its inverse."""
+    return safe_inverse(np.sqrt(squares) * (squares > 1e-30))
 
 
 def randomized_svd(
@@ -168,7 +173,7 @@ def _emphasis(
     """Scales noise to columns of about unit length, larger where AᵀA's diagonal is: a free pass."""
     diagonal = space.column_sums(matrix, 2, weights[0] ** 2) * weights[1] ** 2
     enough = np.partition(diagonal, -columns)[-columns]
-    sizes = np.minimum(diagonal / enough, 1) ** 2 if enough else np.sign(diagonal)
+    sizes = (np.minimum(diagonal, enough) / enough) ** 2 if enough else np.sign(diagonal)
     return sizes * np.sqrt(3 / max(np.square(sizes).sum(), 1))
 
 

@@ -17,6 +17,8 @@ from bigloco.model.model import Head, Moments
 from bigloco.store.matrix import Matrix
 
 _FACTORS, _EPOCHS, _RATE, _DECAY = 64, 30, 0.05, 0.01
+#: Few purchases get more epochs, up to ten times as many, to make this many steps.
+_FEWEST_STEPS = 200_000
 
 
 def _factor_count(rank: int) -> int:
@@ -92,7 +94,8 @@ class BprLinMap(Projected):
     def factors(self) -> tuple[Panel, Panel]:
         data, options, columns = self.data, self.data.options, _factor_count(self.rank) + 1
         users, items = (self.space.panel(data.count(kind), columns) for kind in ("users", "items"))
-        steps = (options.epochs or _EPOCHS, options.learning_rate or _RATE, options.seed)
+        epochs = int(np.clip(_FEWEST_STEPS // self.buyers.sum(), _EPOCHS, 10 * _EPOCHS))
+        steps = (options.epochs or epochs, options.learning_rate or _RATE, options.seed)
         task = partial(
             train_bpr, data.purchases.by_user, self.space.share(data.warm), (users, items), *steps
         )

@@ -10,7 +10,7 @@ from bigloco.kernels.block import Block, offsets_of
 from bigloco.kernels.ranking import empty_heaps, nearest_rows, unpack
 from bigloco.linalg.panel import Rows
 from bigloco.linalg.plan import Needs
-from bigloco.linalg.svd import safe_inverse
+from bigloco.linalg.svd import inverse_lengths
 from bigloco.methods.method import Settings
 from bigloco.methods.training import Training
 from bigloco.methods.warm import Warm
@@ -67,9 +67,7 @@ class _Knn(Warm):
     def similarities(self, matrix: Matrix, transposed: Matrix) -> Block:
         """For each row, its nearest other rows and their cosines."""
         space = self.space
-        norms = safe_inverse(
-            np.sqrt(space.row_sums(matrix, 2, np.ones(matrix.columns, np.float32)))
-        )
+        norms = inverse_lengths(space.row_sums(matrix, 2, np.ones(matrix.columns, np.float32)))
         size = min(self.data.options.neighbours, matrix.rows)
         task = partial(_neighbours, matrix, transposed, space.share(norms), size, Memo())
         edges = np.unique(

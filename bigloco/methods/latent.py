@@ -87,7 +87,10 @@ class _Trainer:
         search, axes = Search(judge), {}
         if grid[0]["penalty"] is None:
             axes = {"penalty": _penalty_axis(ratings)}
-            grid = [{**one, "penalty": axes["penalty"].start} for one in grid]
+            # Too high a penalty leaves only the biases: a plateau that a climb would not leave.
+            values = axes["penalty"].values
+            starts = values[12:3:-4] if ratings.groups == 1 else [axes["penalty"].start]
+            grid = [{**one, "penalty": start} for one in grid for start in starts]
         best = search.climb(max(grid, key=search.mean), axes)
         trials = [
             trial | {"epochs": count}
@@ -133,6 +136,7 @@ def _penalty_axis(ratings: Ratings) -> Axis:
 
 class Lfm(Warm):
     name = "lfm"
+    needs_ratings = True
     takes: ClassVar[tuple[str, ...]] = (
         "learning_rate", "biases",
         "user_penalty", "item_penalty", "user_bias_penalty", "item_bias_penalty",

@@ -17,7 +17,7 @@ class Loco(Projected):
 
     @classmethod
     def axes(cls, data: Training) -> dict[str, Axis]:
-        crowded = data.count("users") >= _FEWEST_TO_POOL
+        crowded = bool(data.warm.sum() >= _FEWEST_TO_POOL)
         return {
             "penalty": replace(penalty_axis(data, 1.0), reach=2),
             "intercept": Axis((0.0, 0.25, 0.5, 0.75, 1.0), 0.75, plain=0.0),

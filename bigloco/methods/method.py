@@ -54,6 +54,7 @@ class Method:
     name: ClassVar[str]
     #: "pages" for a cold-start method, "users" for a warm one.
     reads: ClassVar[str] = "pages"
+    needs_ratings: ClassVar[bool] = False
     #: The options that it takes, beside its axes.
     takes: ClassVar[tuple[str, ...]] = ("weighting",)
     #: Tuning goes up to each of these ranks in turn, while that gains.
@@ -148,7 +149,10 @@ def popularity_of(store: Store, buyers: np.ndarray, users: int) -> tuple[np.ndar
 
 
 def penalty_axis(data: Training, for_unit_rows: float = 3.0) -> Axis:
-    return Axis(PENALTIES, for_unit_rows if data.options.weighting == "balanced" else 100.0)
+    """Starts in proportion to the squared length of a row of X."""
+    is_unit = data.options.weighting == "balanced"
+    start = for_unit_rows * (1 if is_unit else max(data.count("likes") / data.count("users"), 1))
+    return Axis(PENALTIES, min(PENALTIES, key=lambda value: abs(np.log(value / start))))
 
 
 def method_named(name: str, data: Training) -> type[Method]:
@@ -166,7 +170,14 @@ def method_named(name: str, data: Training) -> type[Method]:
     return method
 
 
-def warn_of_unused_options(methods: list[type[Method]], data: Training) -> None:
+def warn_of_unused(methods: list[type[Method]], data: Training) -> None:
+    """Say which of the options and ratings these methods pass over."""
+    unrated = [one.name for one in methods if one.reads == "users" and not one.needs_ratings]
+    if unrated and data.store.has("ratings") and not data.is_rated:
+        log.warning(
+            f"Some purchases have no rating, so the ratings are not used by {', '.join(unrated)}. "
+            "To predict ratings, use lfm or a store of ratings alone."
+        )
     used = {"seed", *(name for method in methods for name in (*method.takes, *method.axes(data)))}
     if "friend_votes" in used:
         used.add("friend_weight")

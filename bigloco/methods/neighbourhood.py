@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from bigloco.linalg.plan import Needs
-from bigloco.linalg.svd import safe_inverse
+from bigloco.linalg.svd import inverse_lengths, safe_inverse
 from bigloco.methods.method import Method, Settings
 from bigloco.methods.training import Training
 from bigloco.methods.weights import Weights, fit_weights, long_side
@@ -43,9 +43,8 @@ class Social(Method):
     def item_weights(self) -> np.ndarray | None:
         if not self.data.options.rocchio:
             return None
-        return safe_inverse(
-            self.space.column_sums(self.data.purchases.by_user, 1, self.weights.buyers)
-        )
+        totals = self.space.column_sums(self.data.purchases.by_user, 1, self.weights.buyers)
+        return safe_inverse(totals * (np.abs(totals) > 1e-15))
 
     def parts(self, settings: Settings) -> dict[str, Any]:
         data, weights = self.data, self.weights
@@ -77,4 +76,4 @@ class CosCos(Social):
 
     def item_weights(self) -> np.ndarray:
         squares = self.space.column_sums(self.data.purchases.by_user, 2, self.weights.buyers**2)
-        return safe_inverse(np.sqrt(squares))
+        return inverse_lengths(squares)

@@ -61,7 +61,7 @@ def ridge_mapping(
     block, sums = gram[:size, :size] + np.diag(penalty), gram[:size, -1]
     out = _bordered_inverse(block, sums, users if settings["intercept"] else 0)
     if pooling := settings.get("pooling"):
-        pooled, centred = scatter() / pooling, bool(out[-1, -1])
+        pooled, centred = scatter() / max(pooling, 1e-6), bool(out[-1, -1])
         mean = sums / users * centred
         edge = np.outer(mean, pooled[:size, -1] - mean * pooled[-1, -1] / 2)
         out -= _bordered_inverse(

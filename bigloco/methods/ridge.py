@@ -69,7 +69,7 @@ class _System:
         solution, direction = out.blank_slab(slab), residual.copy()
         scaled, image = aligned_zeros(*residual.shape), aligned_zeros(*residual.shape)
         size = _dots(residual, residual)
-        start, goal, passes = size, size * self.tolerance**2, 0
+        start, goal, passes = size, np.maximum(size * self.tolerance**2, 1e-30), 0
         largest = np.abs(residual).max(axis=0)
         while (size > goal).any() and passes < self.most_passes:
             np.multiply(direction, scale, out=scaled)

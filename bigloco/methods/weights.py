@@ -8,7 +8,7 @@ from bigloco.errors import InputError
 from bigloco.kernels.block import Block
 from bigloco.kernels.products import row_sums
 from bigloco.linalg.panel import Panel
-from bigloco.linalg.svd import safe_inverse
+from bigloco.linalg.svd import inverse_lengths
 from bigloco.linalg.workspace import Workspace
 from bigloco.methods.training import Training
 from bigloco.model.model import Factors, Weighting
@@ -53,18 +53,14 @@ def buyer_weights(data: Training, space: Workspace, weighting: str) -> np.ndarra
     if weighting == "none":
         return warm
     squares = space.row_sums(data.purchases.by_user, 2, np.ones(data.count("items"), np.float32))
-    return warm * safe_inverse(np.sqrt(squares))
+    return warm * inverse_lengths(squares)
 
 
 def buyer_weights_of(rows: Block, weighting: str, items: int) -> np.ndarray:
     """The same for a block of purchases in memory."""
     squares = np.empty(rows.rows, np.float32)
     row_sums(rows, 2, np.ones(items, np.float32), squares)
-    return (
-        (rows.counts > 0).astype(np.float32)
-        if weighting == "none"
-        else safe_inverse(np.sqrt(squares))
-    )
+    return (rows.counts > 0).astype(np.float32) if weighting == "none" else inverse_lengths(squares)
 
 
 def fit_weights(data: Training, space: Workspace, *, unit_rows: bool = False) -> Weights:
@@ -80,10 +76,12 @@ def fit_weights(data: Training, space: Workspace, *, unit_rows: bool = False) ->
         pages *= (1 + counts) ** np.float32(_PAGE_EXPONENT)
     if unit_rows or long_side(data).valued:
         squares = user_sums(data, space, 2, pages**2) * likers
-        likers = safe_inverse(np.sqrt(squares)) if unit_rows else likers
-        energy = np.count_nonzero(squares) if unit_rows else squares.sum(dtype=np.float64)
+        likers = inverse_lengths(squares) if unit_rows else likers
+        energy = np.count_nonzero(likers) if unit_rows else squares.sum(dtype=np.float64)
     else:
         energy = counts.sum(dtype=np.float64)
+    if counts.any() and energy < 1e-15:
+        raise InputError("The values of the likes are all zero, or too near it. Scale them up.")
     if not energy:
         raise InputError(
             "No user with a purchase has a like, so there is nothing to learn from. "

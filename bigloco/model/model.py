@@ -120,6 +120,8 @@ class Model:
     bias: np.ndarray | None = None
     #: Kept by models that `update` can refresh.
     moments: Moments | None = None
+    #: For a warm model: what its users bought, and so is not recommended to them.
+    bought: Matrix | None = None
     #: What the method has to report, such as singular values.
     facts: dict[str, Any] = field(default_factory=dict)
 

@@ -88,6 +88,10 @@ def _load_part(kind: Any, description: dict[str, Any], snapshot: Snapshot, path:
     return kind(**values)
 
 
+def stored_purchases(warm: Snapshot) -> Matrix:
+    return Matrix.open(warm, "bought", warm.facts["items"])
+
+
 def in_memory(sparse: Sparse, first_row: int = 0) -> Block:
     if isinstance(sparse, Block):
         return sparse.slice(first_row, sparse.rows)

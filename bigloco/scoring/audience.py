@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from bigloco.errors import InputError
-from bigloco.ingestion.pairs import Pairs, entries, page_sources
+from bigloco.ingestion.building import stored_entries
+from bigloco.ingestion.pairs import Pairs, entries, known_only, page_sources
 from bigloco.ingestion.room import Room
 from bigloco.kernels.block import Block, offsets_of
 from bigloco.kernels.text import Text
+from bigloco.model.storage import stored_purchases
 from bigloco.runtime import budget
 from bigloco.runtime.executor import Runtime
 from bigloco.runtime.progress import log
@@ -22,6 +24,7 @@ from bigloco.store.snapshot import Snapshot
 from bigloco.store.store import Store
 from bigloco.tables.reader import Batch, Reader
 from bigloco.tables.schema import Schema
+from bigloco.tables.writer import unguarded
 
 _STEP = 1 << 19
 
@@ -110,6 +113,16 @@ def _no_page_known(sample: list[str], known: Ids) -> InputError:
     )
 
 
+def store_pages(store: Store, known: Ids, sources: list[str]) -> np.ndarray:
+    """For each of a store's pages, its number among a model's, or -1."""
+    theirs, ids = store.facts["sources"], store.stored_ids("pages")
+    spaces = {n: sources.index(name) for n, name in enumerate(theirs) if name in sources}
+    numbers = translate(ids, known, {0: 0} if len(sources) == len(theirs) == 1 else spaces)
+    if len(known) and numbers.max(initial=-1) < 0:
+        raise _no_page_known(ids.load(0, min(len(ids), 3)).text.to_list(), known)
+    return numbers
+
+
 def _spill(pairs: Pairs, users: int, columns: int) -> Matrix:
     fields = [name for name in pairs.fields if name != "time"]
     writer = MatrixWriter(pairs.runtime.new_folder(), columns, fields)
@@ -155,19 +168,7 @@ def from_store(
         size=store.facts["users"],
     )
     if model.facts["reads"] == "pages" and store.has("likes") and len(input_ids(model)):
-        known, ours, theirs = (
-            load_inputs(model, runtime),
-            model.facts["sources"],
-            store.facts["sources"],
-        )
-        spaces = {n: ours.index(name) for n, name in enumerate(theirs) if name in ours}
-        numbers = translate(
-            store.stored_ids("pages"), known, {0: 0} if len(ours) == len(theirs) == 1 else spaces
-        )
-        if numbers.max() < 0:
-            raise _no_page_known(
-                store.stored_ids("pages").load(0, min(len(numbers), 3)).text.to_list(), known
-            )
+        numbers = store_pages(store, load_inputs(model, runtime), model.facts["sources"])
         page_numbers = write_array(runtime.new_folder(), numbers)
         audience = replace(
             audience, likes=store.relation("likes").by_user, page_numbers=page_numbers
@@ -179,7 +180,8 @@ def from_store(
     else:
         ids = audience.users.load()
         listed = [
-            ids.add(batch["user"]) for batch in reader.read(users, Schema("--users", ("user",)))
+            ids.add(unguarded(batch["user"], ids))
+            for batch in reader.read(users, Schema("--users", ("user",)))
         ]
         chosen = np.zeros(len(ids), bool)
         chosen[np.concatenate([np.empty(0, np.int32), *listed])] = True
@@ -195,6 +197,16 @@ def from_store(
     )
 
 
+def without_purchases(audience: Audience, runtime: Runtime, warm: Snapshot) -> Audience:
+    """Bar what a warm model saw these users buy. For an audience from tables."""
+    users, bought = audience.users.load(), stored_purchases(warm)
+    pairs, numbers = Pairs(runtime, Room(runtime, [users])), translate(input_ids(warm), users)
+    for batch in stored_entries(bought):
+        pairs.add(known_only({**batch, "row": numbers[batch["row"]]}))
+    excluded = [_spill(pairs, len(users), bought.columns)]
+    return replace(audience, items=StoredIds.open(warm, "items"), excluded=excluded)
+
+
 def with_exclusions(
     audience: Audience, runtime: Runtime, reader: Reader, table: Any, model: Snapshot
 ) -> Audience:
@@ -203,12 +215,11 @@ def with_exclusions(
     pairs, reader.reserve = Pairs(runtime, room), room.hold
     rows = matches = 0
     for batch in reader.read(table, Schema("--exclude", ("user", "item"))):
-        numbers = users.find(batch["user"])
-        pairs.add(entries(batch, numbers, room.number(items, batch["item"])))
-        rows, matches = (
-            rows + len(numbers),
-            matches + ((numbers | known.find(batch["item"])) >= 0).sum(),
-        )
+        numbers = users.find(unguarded(batch["user"], users))
+        listed = unguarded(batch["item"], known)
+        pairs.add(entries(batch, numbers, room.number(items, listed)))
+        rows += len(numbers)
+        matches += int(((numbers | known.find(listed)) >= 0).sum())
     room.check()
     if rows and not matches:
         log.warning("No row of --exclude has both a user being scored and an item of the model.")

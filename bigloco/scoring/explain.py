@@ -92,23 +92,19 @@ def explain(
 def _likes_of(
     user: str, loaded: Recommender, model: Snapshot, reader: Reader, pages: Any, friends: Any
 ) -> tuple[Block, list[str]]:
-    wanted, seen, valued = Ids(Text.of([user])), False, False
-    totals: dict[int, float] = {}
+    wanted, seen = Ids(Text.of([user])), False
+    values: dict[int, list[float]] = {}
     unknown: list[str] = []
     for batch, ids, numbers in page_batches(reader, model, loaded.inputs, pages, friends):
         mine = np.flatnonzero(wanted.find(batch["user"]) == 0)
-        seen, valued = seen or bool(len(mine)), valued or "value" in batch
+        seen = seen or bool(len(mine))
         unknown += ids.take(mine[numbers[mine] < 0]).to_list()
         for row in mine[numbers[mine] >= 0]:
-            totals[numbers[row]] = totals.get(numbers[row], 0) + (
-                batch["value"][row] if "value" in batch else 1
-            )
+            values.setdefault(numbers[row], []).extend(batch.get("value", [])[row : row + 1])
     if not seen:
         raise InputError(f"The user {user!r} has no row in the likes that were given.")
-    row = Block(np.array([0, len(totals)]), np.array(list(totals), np.int32))
-    return (
-        row._replace(values=np.array(list(totals.values()), np.float32)) if valued else row
-    ), unknown
+    totals = np.array([sum(some or [1]) for some in values.values()], np.float32)
+    return Block(np.array([0, len(values)]), np.array(list(values), np.int32), totals), unknown
 
 
 def _add_names(

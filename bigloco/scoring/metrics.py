@@ -10,10 +10,11 @@ CUTOFFS = (1, 3, 5, 10, 20)
 
 def hits(items: np.ndarray, truth: Block) -> np.ndarray:
     """Users × `DEPTH`: whether each place of each list holds a true item. Short lists miss."""
-    true = np.sort(truth.row_of_entries().astype(np.int64) << 32 | truth.indices)
+    pairs = truth.row_of_entries().astype(np.int64) << 32 | truth.indices
+    true = np.append(np.sort(pairs), np.iinfo(np.int64).max)
     listed = np.arange(len(items))[:, None] << 32 | items[:, :DEPTH]
     found = np.zeros((len(items), DEPTH), bool)
-    found[:, : listed.shape[1]] = true.take(np.searchsorted(true, listed), mode="clip") == listed
+    found[:, : listed.shape[1]] = true[np.searchsorted(true, listed)] == listed
     return found
 
 

@@ -47,12 +47,13 @@ def input_ids(snapshot: Snapshot) -> StoredIds:
 class Recommender:
     """A model in memory. It never changes, needs no files, and is safe to share between threads."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot, bought: Block | None = None) -> None:
         #: What `bigloco info` shows.
         self.facts = snapshot.facts
         self.scorer = Scorer(storage.load_model(snapshot))
         self.inputs = input_ids(snapshot).load()
         self.items = StoredIds.open(snapshot, "items").load()
+        self._bought = bought
         self.inputs.index()
         self.items.index()
 
@@ -68,7 +69,7 @@ class Recommender:
         """The best items for someone who likes `pages`, or for a warm model's `user`.
 
         `pages` belong to the model's first source; pass others by name, as in `friends=[...]`.
-        Unknown ids are ignored.
+        Unknown ids are ignored. What a warm model saw its user buy is left out.
         """
         if top < 1:
             raise InputError(f"top must be at least 1, not {top}.")
@@ -90,7 +91,10 @@ class Recommender:
         row = _one_row(np.concatenate(numbers), np.concatenate(values).astype(np.float32))
         if not np.isfinite(row.values).all():
             raise InputError("The values of likes must be finite numbers.")
-        ranking = self.scorer.top(row, top, _one_row(self.items.find(_as_text(exclude))))
+        barred = self.items.find(_as_text(exclude))
+        if self._bought:
+            barred = np.concatenate([barred, self._bought.take(row.indices).indices])
+        ranking = self.scorer.top(row, top, _one_row(barred))
         items = ranking.items[0][ranking.items[0] >= 0]
         source = self.facts["method"] if ranking.known[0] else "popularity"
         scored = zip(self.items.names(items), ranking.scores[0].tolist(), strict=False)
@@ -116,7 +120,8 @@ def _one_row(columns: np.ndarray, values: np.ndarray | None = None) -> Block:
 def load_model(path: PathLike) -> Recommender:
     """Load a model into memory."""
     with pinned(path, "model") as snapshot:
-        return Recommender(snapshot)
+        is_warm = snapshot.facts["reads"] == "users"
+        return Recommender(snapshot, storage.stored_purchases(snapshot).load() if is_warm else None)
 
 
 def load_within(snapshot: Snapshot, runtime: Runtime) -> Recommender:

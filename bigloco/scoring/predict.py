@@ -20,7 +20,7 @@ from bigloco.store.snapshot import pinned
 from bigloco.tables.cells import as_arrow
 from bigloco.tables.reader import open_reader
 from bigloco.tables.schema import Schema
-from bigloco.tables.writer import TableWriter, check_output, open_writer
+from bigloco.tables.writer import TableWriter, check_output, open_writer, unguarded
 
 _SCHEMA = pa.schema(
     {"user": pa.string(), "item": pa.string(), "score": pa.float32(), "source": pa.string()}
@@ -36,6 +36,9 @@ class Predictor:
         self._facts = model.facts
         self._known_users = np.append(scorer.known_pages(), False)
         self._known_items = np.append(model.popularity > 0, False)
+        if "penalties" in self._facts and scorer.item_factors is not None:
+            # SGD leaves no factors for an item that was bought but never rated.
+            self._known_items[:-1] &= scorer.item_factors[:, : self._facts["rank"]].any(axis=1)
         # Neighbours' votes are sums of ratings: the same votes with every rating 1 give the mean.
         self._counter = None
         if model.votes and "rating_scale" in self._facts:
@@ -125,13 +128,13 @@ def predict(
         )
         counts = np.zeros(len(labels), int)
         for batch in reader.read(pairs, Schema("--pairs", ("user", "item"))):
-            scores, kinds = predictor(
-                loaded.inputs.find(batch["user"]), loaded.items.find(batch["item"])
-            )
+            users = unguarded(batch["user"], loaded.inputs)
+            items = unguarded(batch["item"], loaded.items)
+            scores, kinds = predictor(loaded.inputs.find(users), loaded.items.find(items))
             counts += np.bincount(kinds, minlength=len(labels))
             columns = [
-                batch["user"].to_arrow(),
-                batch["item"].to_arrow(),
+                users.to_arrow(),
+                items.to_arrow(),
                 as_arrow(scores),
                 Text.of(labels).take(kinds).to_arrow(),
             ]

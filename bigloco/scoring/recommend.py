@@ -26,7 +26,7 @@ from bigloco.store.snapshot import Snapshot, pinned
 from bigloco.store.store import Store
 from bigloco.tables.reader import Reader, open_reader
 from bigloco.tables.schema import Schema
-from bigloco.tables.writer import check_output, open_writer
+from bigloco.tables.writer import check_output, open_writer, unguarded
 
 #: A task's output, and that of the tasks whose results wait to be written.
 _OUTPUT_BYTES = 70 * budget.MB
@@ -97,6 +97,8 @@ def recommend(
                 audience = audiences.from_store(runtime, reader, models[-1], Store(data[0]), whom)
             else:
                 audience = audiences.from_tables(runtime, reader, models[-1], pages, friends)
+                if warm_model:
+                    audience = audiences.without_purchases(audience, runtime, models[0])
             if exclude is not None:
                 audience = audiences.with_exclusions(audience, runtime, reader, exclude, models[-1])
             legs = _prepare_legs(models, audience, runtime, reader, allow, deny, item_names)
@@ -166,7 +168,7 @@ def _prepare_legs(
     for option, table, value in (("--allow", allow, True), ("--deny", deny, False)):
         listed = matched = 0
         for batch in reader.read(table, Schema(option, ("item",))):
-            found = every.find(batch["item"])
+            found = every.find(unguarded(batch["item"], every))
             eligible[found[found >= 0]] = value
             listed, matched = listed + len(found), matched + int((found >= 0).sum())
         if listed and not matched and value:

@@ -1,16 +1,20 @@
 """Describing and checking a store or model."""
 
+import json
+from contextlib import suppress
 from functools import partial
+from pathlib import PurePosixPath
 from typing import Any, Unpack
 
 from bigloco.errors import DamageError
 from bigloco.runtime.executor import Resources, open_runtime
-from bigloco.runtime.location import PathLike
+from bigloco.runtime.location import Location, PathLike
 from bigloco.store.arrays import Array
 from bigloco.store.snapshot import FORMAT_VERSION, MANIFEST, pinned
 
 _CHUNKS_PER_TASK = 64
 _MOST_NAMED = 20
+_BAD_METADATA = "The metadata {} is lost or altered. Restore a copy, or ingest or fit again."
 
 
 def info(path: PathLike) -> dict[str, Any]:
@@ -30,6 +34,8 @@ def verify(path: PathLike, **resources: Unpack[Resources]) -> dict[str, Any]:
     with pinned(path) as snapshot, open_runtime(reads=[snapshot.folder], **resources) as runtime:
         arrays = snapshot.arrays().values()
         tasks = [partial(_check_metadata, array) for array in arrays]
+        groups = {group for name in snapshot.arrays() for group in PurePosixPath(name).parents}
+        tasks += [partial(_check_group, snapshot.folder, str(group)) for group in sorted(groups)]
         tasks += [
             partial(_check_chunks, array, first)
             for array in arrays
@@ -48,7 +54,16 @@ def _check_metadata(array: Array) -> list[str]:
     metadata = array.location / MANIFEST
     if metadata.exists() and metadata.read() == array.zarr_metadata():
         return []
-    return [f"The metadata {metadata} is lost or altered. Restore a copy, or ingest or fit again."]
+    return [_BAD_METADATA.format(metadata)]
+
+
+def _check_group(folder: Location, name: str) -> list[str]:
+    """Only other programs read these, but they need them."""
+    metadata = (folder if name == "." else folder / name) / MANIFEST
+    with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
+        if json.loads(metadata.read())["node_type"] == "group":
+            return []
+    return [_BAD_METADATA.format(metadata)]
 
 
 def _check_chunks(array: Array, first: int) -> list[str]:

@@ -106,7 +106,7 @@ def _named_header(rows: list[_Row], schema: Schema, source: Source) -> int | Non
     chosen = {plain(name) for name in source.chosen_columns().values() if plain(name)[:1].isalpha()}
     for index, row in enumerate(rows):
         named = schema.named_roles(row.cells) + len(chosen.intersection(map(plain, row.cells)))
-        like_data = any(
+        like_data = re.search(r"\d", row.cells[0]) and any(
             shape(other.cells[0]) == shape(row.cells[0]) and other.cells != row.cells
             for other in rows[index + 1 :]
         )

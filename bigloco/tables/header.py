@@ -72,10 +72,13 @@ def is_header(first: list[str], rest: list[list[str]], needed: int) -> bool | No
     roles = {
         usual_role(word) or word
         for word in plain_words
-        if usual_role(word) or re.search(_HEADING, word)
+        if usual_role(word) or re.search(f"{_HEADING}|{_ID_ENDING}", word)
     }
     odd = [at for at, cell in cells.items() if _stands_out(cell, below[at])]
-    if "user" in roles or any(re.search(_ID_ENDING, word) for word in words):
+    # Past the first column, "person" or "Apple ID" could as well be a page.
+    if usual_role(words[0]) == "user" and words[0] in plain_words:
+        return True
+    if any(re.search(_ID_ENDING, word) for word in words if word == words[0] or " " not in word):
         return True
     if len(odd) + len(roles) > 1:
         return True

@@ -6,18 +6,21 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
 from bigloco.errors import InputError
+from bigloco.kernels.text import Text
 from bigloco.runtime.location import Location, locate
+from bigloco.store.ids import Ids
 from bigloco.tables.cells import is_text, mask_of
 from bigloco.tables.source import sources_of
 
 SUFFIXES = (".csv", ".tsv", ".parquet", ".jsonl", ".ndjson")
-_FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r\n])"
+_FORMULA = r"(\s*[=+\-@＝＋－＠]|[\t\r\n])"
 _PLAIN_NUMBER = r"^-\d+(\.\d+)?$"
 
 
@@ -86,12 +89,23 @@ def open_writer(
 
 def _guard(column: pa.Array) -> tuple[pa.Array, pa.Array]:
     """The column with would-be formulas kept as text, and the distinct ones among them."""
-    risky = pc.match_substring_regex(column, _FORMULA)
+    risky = pc.match_substring_regex(column, f"^{_FORMULA}")
     if not mask_of(risky).any():
         return column, column[:0]
     risky = pc.and_not(risky, pc.match_substring_regex(column, _PLAIN_NUMBER))
     guarded = pc.binary_replace_slice(column, 0, 0, "'")
     return pc.if_else(risky, guarded, column), column.filter(risky).unique()
+
+
+def unguarded(listed: Text, known: Ids) -> Text:
+    """Ids that may come from our own CSV: one loses its guard if it is known only without it."""
+    if ord("'") not in listed.data:
+        return listed
+    column = listed.to_arrow()
+    bare = Text.from_arrow(pc.replace_substring_regex(column, f"^'{_FORMULA}", r"\1"))
+    lost = (known.find(listed) < 0) & (known.find(bare) >= 0)
+    both = Text.from_arrow(pa.concat_arrays([column, bare.to_arrow()]))
+    return both.take(np.arange(listed.size) + listed.size * lost)
 
 
 def _write_json_lines(table: pa.Table, file: IO[bytes]) -> None:

@@ -62,7 +62,7 @@ def test_appends_equal_one_ingest_and_follow_the_rules_for_repeats(tmp_path_fact
 
 def test_retrying_an_append_does_not_add_values_twice(store):
     plays = bigloco.Source({**LIKES, "plays": [1, 2, 3]}, columns="value=plays")
-    bigloco.ingest(store, LIKES, ITEMS)
+    bigloco.ingest(store, bigloco.Source({**LIKES, "n": [1] * 3}, columns="value=n"), ITEMS)
     for _ in range(2):
         bigloco.ingest(store, plays, append=True)
         assert pairs(store) == {("a", "p"): 2, ("a", "q"): 3, ("b", "p"): 4}
@@ -74,11 +74,35 @@ def test_only_the_very_same_command_is_a_retry(store, caplog):
     assert bigloco.ingest(store, plays, ITEMS, append=True)["purchases"] == 1
     for _ in range(2):
         bigloco.ingest(store, LIKES, append=True)
-    assert pairs(store)["a", "p"] == 3
+    assert pairs(store)["a", "p"] == 2
     assert bigloco.ingest(store, forget=["b", "nobody"])["users"] == 1
     assert "['nobody']" in caplog.text
     with pytest.raises(InputError, match="Name the source"):
         bigloco.ingest(store, [LIKES, LIKES], append=True)
+
+
+def test_the_same_table_for_another_source_is_no_retry(store):
+    for name in ("tags", "groups"):
+        plays = bigloco.Source({**LIKES, "n": [1, 2, 3]}, name, columns="value=n")
+        result = bigloco.ingest(store, plays, append=store.exists())
+    assert (result["sources"], result["likes"]) == (["tags", "groups"], 6)
+
+
+def test_rows_without_values_never_add_up(store):
+    plays = bigloco.Source({**LIKES, "n": [5, 2, 3]}, "pages", columns="value=n")
+    plain = bigloco.Source({"user": ["a", "b", "b"], "page": ["p", "r", "r"]}, "pages")
+    friends = {"user": ["a", "b"], "friend": ["b", "a"]}
+    expected = {("a", "p"): 5, ("a", "q"): 2, ("b", "p"): 3, ("b", "r"): 1}
+    expected |= {("a", "b"): 1, ("b", "a"): 1}
+    bigloco.ingest(store, [plain, plays], friends=friends, mutual_friends=True)
+    assert pairs(store) == expected
+    bigloco.ingest(store, plain, friends=friends, append=True)
+    assert pairs(store) == expected
+
+
+def test_the_only_user_with_likes_and_purchases_can_be_forgotten(store):
+    bigloco.ingest(store, LIKES, {"user": ["a", "c"], "item": ["i", "i"]})
+    assert bigloco.ingest(store, forget=["a"])["users_with_both"] == 0
 
 
 def test_a_later_rating_without_a_time_wins(store):

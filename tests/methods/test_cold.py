@@ -117,7 +117,13 @@ def test_bpr_lowers_its_objective_and_maps_by_equation_8(tall, tmp_path):
         losses.append(np.logaddexp(0, -margins).mean())
     assert losses[1] < 0.6 * losses[0]
     model = bigloco.fit(
-        tall.store, tmp_path / "m", method="bpr-linmap", rank=4, penalty=2, weighting="none"
+        tall.store,
+        tmp_path / "m",
+        method="bpr-linmap",
+        rank=4,
+        penalty=2,
+        weighting="none",
+        epochs=30,
     )["model"]
     project = basis(tall.likes, 4)
     mapped = tall.new_likes @ project @ ridge(tall.likes @ project, u[:, :-1], 2)

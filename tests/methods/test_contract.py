@@ -51,6 +51,18 @@ def test_is_repeatable_on_any_number_of_threads(data, store, tmp_path, method):
     assert_close(second, first)
 
 
+@pytest.mark.parametrize("tiny", [1e-12, 1e-20, 1e-40])
+def test_a_few_tiny_values_do_no_harm(store, model, method, tiny):
+    likes, purchases = planted(80, 40, 16)
+    for matrix in (likes, purchases):
+        matrix[3] *= tiny
+        matrix[:, 5] *= tiny
+    ingest(store, method, likes, purchases)
+    bigloco.fit(store, model, method=method, rank=4, penalty=1, rocchio=True)
+    found = bigloco.recommend(model, store=store, users="all", top=1)["recommendations"]
+    assert len(found) == 80 and np.isfinite(found["score"]).all()
+
+
 def test_stands_without_its_store(data, store, model, method):
     bigloco.fit(store, model, method=method, rank=4, penalty=1)
     batch = scores(model, store=store, users="all")[3]

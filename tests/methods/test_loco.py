@@ -175,3 +175,22 @@ def test_job_too_large_names_a_budget_that_works(tall, model, method):
 def test_bad_options_are_named(tall, model, bad):
     with pytest.raises(InputError, match=next(iter(bad))):
         bigloco.fit(tall.store, model, **bad)
+
+
+@pytest.mark.parametrize("weighting", ["balanced", "none"])
+def test_likes_that_are_all_next_to_nothing_are_refused(tall, store, weighting):
+    bigloco.ingest(store, tall.likes * 1e-20, tall.purchases)
+    with pytest.raises(InputError, match="Scale them up"):
+        bigloco.fit(store, rank=4, penalty=1, weighting=weighting)
+
+
+@pytest.mark.parametrize(
+    ("method", "option", "most"),
+    [("loco", "taper", 4), ("loco", "damping", 2), ("cbf-knn", "whitening", 2),
+     ("loco-kernel", "gamma", 1000)],
+)  # fmt: skip
+def test_exponents_stop_short_of_overflow(tall, model, method, option, most):
+    bigloco.fit(tall.store, model, method=method, rank=150, penalty=1, **{option: most})
+    assert np.isfinite(scores(model, tall.new_likes)).all()
+    with pytest.raises(InputError, match=f"from 0 to {most}"):
+        bigloco.fit(tall.store, model, method=method, **{option: most + 1})

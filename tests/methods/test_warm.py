@@ -205,3 +205,22 @@ def test_methods_say_what_the_store_lacks(tall, rated, store, model):
         bigloco.fit(tall.store, model, method="lfm")
     with pytest.raises(InputError, match="--pages"):
         bigloco.fit(store, model)
+
+
+def test_purchases_without_ratings_are_told_apart(store, model, caplog):
+    bigloco.ingest(store, items={"user": [0], "item": ["unrated"]}, ratings=stars(70, 30)[1])
+    bigloco.fit(store, model, method="lfm", rank=2, penalty=1)
+    found = bigloco.predict(model, {"user": [0, 0], "item": ["unrated", "1"]})["predictions"]
+    assert found["source"].to_pylist() == ["unknown-item", "lfm"] and "no rating" not in caplog.text
+    bigloco.fit(store, model, method="item-knn")
+    assert "ratings are not used by item-knn" in caplog.text
+
+
+def test_lfm_tuning_leaves_the_plateau_where_only_biases_remain(store, model):
+    rng = np.random.default_rng(0)
+    exact = 3 + rng.normal(0, 0.6, (300, 6)) @ rng.normal(0, 0.6, (6, 100))
+    seen = rng.random(exact.shape) < 0.2
+    bigloco.ingest(store, ratings=exact * seen)
+    bigloco.fit(store, model, method="lfm")
+    errors = (predictions(model, exact.shape) - exact)[~seen]
+    assert errors.std() < 0.6 * exact.std()

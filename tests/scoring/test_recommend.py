@@ -167,12 +167,51 @@ def test_sources_keep_their_own_ids(store):
         {"user": ["a", "b"], "item": ["x", "y"]},
         friends=friends,
     )
-    assert (result["pages"], result["sources"]) == (6, ["tags", "pages2", "friends"])
+    assert (result["pages"], result["sources"]) == (6, ["tags", "pages", "friends"])
     model = bigloco.fit(store, rank=2, penalty=1)["model"]
     loaded = bigloco.load_model(model)
     assert [loaded.recommend([7])[0].item, loaded.recommend(friends=[7])[0].item] == ["x", "y"]
     with pytest.raises(InputError, match="2 sources"):
         bigloco.recommend(model, tags)
+
+
+def test_a_table_without_a_name_takes_the_source_that_is_left(store):
+    tags, groups = ({"user": ["a", "b"], "page": ids} for ids in ([7, 8], [8, 7]))
+    sources = [bigloco.Source(tags, "tags"), bigloco.Source(groups, "groups")]
+    bigloco.ingest(store, sources, {"user": ["a", "b"], "item": [0, 1]})
+    model = bigloco.fit(store, rank=2, penalty=1)["model"]
+    new = [{"user": [user], "page": [7]} for user in (0, 1)]
+    found = bigloco.recommend(model, [bigloco.Source(new[0], "groups"), new[1]], top=1)
+    assert lists(found) == {0: [1], 1: [0]}
+    again = bigloco.ingest(store, [sources[1], tags], append=True)
+    assert again["likes"] == 4
+
+
+def test_a_warm_model_never_recommends_what_its_user_bought(both):
+    folder, likes, purchases = both
+    found = lists(bigloco.recommend(folder / "cold", likes, warm_model=folder / "warm", top=16))
+    loaded = bigloco.load_model(folder / "warm")
+    for user in range(130):
+        assert set(found[user]) == set(np.flatnonzero(purchases[user] == 0))
+        online = loaded.recommend(user=user, top=16)
+        assert {int(one.item) for one in online} == set(found[user])
+
+
+def test_our_own_csv_can_be_read_back(store, tmp_path):
+    users, items = ["@ann", "=bob", "'@cy"], ["+x", "@y", "'@y"]
+    likes, seen = {"user": users, "page": ["p", "q", "r"]}, tmp_path / "seen.csv"
+    bigloco.ingest(store, likes, {"user": users, "item": items})
+    model = bigloco.fit(store)["model"]
+    bigloco.recommend(model, {"user": ["@ann"], "page": ["p"]}, top=1, out=seen)
+    assert '"\'@ann",1,"\'+x"' in seen.read_text()
+    assert bigloco.recommend(model, likes, exclude=seen)["rows"] == 8
+    assert bigloco.recommend(model, likes, deny=seen)["rows"] == 6
+    assert bigloco.recommend(model, store=store, users=seen)["rows"] == 2
+    allowed = bigloco.recommend(model, likes, allow=["'@y"])["recommendations"]
+    assert set(allowed["item"].to_pylist()) == {"'@y"}
+    warm = bigloco.fit(store, tmp_path / "warm", method="als")["model"]
+    assert bigloco.predict(warm, seen)["rows_by_source"]["als"] == 1
+    assert bigloco.ingest(store, forget=seen)["users"] == 2
 
 
 def test_loaded_model_is_safe_between_threads(both):

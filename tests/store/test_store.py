@@ -82,8 +82,9 @@ def test_a_valid_chunk_in_the_wrong_place_is_damage(small):
 
 def test_manifest_and_metadata_are_checked(small):
     store = small[0].store
-    next(store.glob("g-*/users/text/zarr.json")).write_text("{}")
-    with pytest.raises(DamageError, match="users/text/zarr.json"):
+    for name in ("users/text", "likes"):
+        next(store.glob(f"g-*/{name}/zarr.json")).write_text("{}")
+    with pytest.raises(DamageError, match="(?s)users/text/zarr.json.*likes/zarr.json"):
         bigloco.verify(store)
     text = (store / "zarr.json").read_text()
     for changed, why in (

@@ -210,6 +210,16 @@ def test_unknown_headings_are_judged_by_the_rows_below(read):
             read(text)
 
 
+@pytest.mark.parametrize("page", ["person", "Apple ID"])
+def test_a_page_named_like_a_heading_is_asked_about(read, page):
+    with pytest.raises(InputError, match="--header or --no-header"):
+        read(f"zed,{page}\nalice,jazz\nbob,rock\n")
+
+
+def test_a_heading_may_recur_as_an_id(read):
+    assert read("tag,user\njazz,alice\ntag,bob\n") == [("alice", "jazz"), ("bob", "tag")]
+
+
 def test_short_files_without_a_header_lose_no_row(read):
     rows = [("alice", "code"), ("NA", "null"), ("007", "1e3"), ("Zoë", "Jazz"), ("u1", "7")]
     for chosen in [*permutations(rows, 3), *permutations(rows[:4], 2)]:
