@@ -37,7 +37,7 @@ def basis_needs(data: Training, rank: int) -> Needs:
         columns=columns,
         task_rows=short + max(short, items),
         data=long_side(data).nbytes + data.purchases.by_user.nbytes,
-        held=100 * columns**2,
+        held=108 * columns**2,
         passes=iteration_of(data).most_passes + 2,
     )
 

@@ -50,7 +50,7 @@ class KernelLoco(Projected):
         rows = (
             (needs.panel_rows + users) * needs.columns // columns + users + 2 * data.count("items")
         )
-        held = (48 + 16 * data.runtime.task_threads) * columns**2
+        held = (56 + 16 * data.runtime.task_threads) * columns**2
         return replace(
             needs,
             panel_rows=rows,

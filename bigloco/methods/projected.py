@@ -33,7 +33,7 @@ class Projected(Method):
     def __init__(self, data: Training, rank: int, *, scored: bool = False) -> None:
         super().__init__(data, rank, scored=scored)
         self._embedded, self._catalogue = Latest(), Latest()
-        self._regression, self._scatter = Latest(), Latest()
+        self._regression, self._scatter, self._mapping = Latest(), Latest(), Latest()
 
     @classmethod
     def needs(cls, data: Training, rank: int) -> Needs:
@@ -54,7 +54,12 @@ class Projected(Method):
         """Equation 18's inverse."""
         moments = self.regression(settings)[1]
         scatter = partial(self._scatter.get, moments, partial(self.scatter, moments))
-        return ridge_mapping(moments.gram, self.penalties(settings), settings, scatter)
+        penalty, share = self.penalties(settings), settings["intercept"]
+        # Trials that differ only in damping, or in how much of the bias they keep, share it.
+        shared = {"pooling": settings.get("pooling"), "intercept": bool(share)}
+        solve = partial(ridge_mapping, moments.gram, penalty, shared, scatter)
+        whole = self._mapping.get((moments, penalty.tobytes(), *shared.values()), solve)
+        return np.vstack([whole[:-1], whole[-1] * share])
 
     def penalties(self, settings: Settings) -> np.ndarray:
         return penalties(self.basis.values[: self.rank_of(settings)], settings)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_info, threadpool_limits
 
 #: Gives the sum of `scatter_tile` over all items, if that turns out to be needed.
 Scatter = Callable[[], np.ndarray]
@@ -16,6 +17,8 @@ Scatter = Callable[[], np.ndarray]
 _PIVOT = 50
 #: Popular items count for more in what is pooled, but less than in proportion.
 _POOL_EXPONENT = -0.25
+#: Above this size, the faster inverse repays the import of scipy.
+_WORTH_CHOLESKY = 1200
 
 
 def penalties(values: np.ndarray, settings: dict[str, Any]) -> np.ndarray:
@@ -75,12 +78,26 @@ def ridge_mapping(
 def _bordered_inverse(block: np.ndarray, sums: np.ndarray, users: float) -> np.ndarray:
     """Of [[block, sums], [sums, users]], or of `block` alone if the constant adds nothing to it."""
     size, out = len(block), np.zeros((len(block) + 1,) * 2)
-    is_diagonal = np.count_nonzero(block) == size
-    out[:size, :size] = np.diag(1 / np.diagonal(block)) if is_diagonal else np.linalg.inv(block)
+    out[:size, :size] = _symmetric_inverse(block)
     border = np.append(-out[:size, :size] @ sums, 1)
     if (schur := users + border[:size] @ sums) > 1e-6 * users:
-        out += np.outer(border, border) / schur
+        out += np.outer(border, border / schur)
     return out
+
+
+def _symmetric_inverse(matrix: np.ndarray) -> np.ndarray:
+    if np.count_nonzero(matrix) == len(matrix):
+        return np.diag(1 / np.diagonal(matrix))
+    if len(matrix) > _WORTH_CHOLESKY:
+        from scipy.linalg import lapack
+
+        # scipy brings a BLAS of its own, which must keep to the limit that numpy's has.
+        with threadpool_limits(min((one["num_threads"] for one in threadpool_info()), default=1)):
+            factor, indefinite = lapack.dpotrf(matrix.T)
+            if not indefinite:
+                upper = lapack.dpotri(factor, overwrite_c=True)[0]
+                return np.triu(upper, 1).T + upper
+    return np.linalg.inv(matrix)
 
 
 def solve_tile(

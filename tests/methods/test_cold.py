@@ -60,7 +60,10 @@ def test_ridge_refuses_what_float32_cannot_solve(store, model, value, penalty):
         bigloco.fit(store, model, method="ridge", penalty=penalty, weighting="none")
 
 
-def test_kernel_with_every_user_a_landmark_is_kernel_ridge(check):
+@pytest.mark.parametrize("cholesky_from", [0, 10**6])
+def test_kernel_with_every_user_a_landmark_is_kernel_ridge(check, monkeypatch, cholesky_from):
+    monkeypatch.setattr("bigloco.methods.regression._WORTH_CHOLESKY", cholesky_from)
+
     def reference(x, r, new):
         train, test = x @ basis(x, 4), new @ basis(x, 4)
 
