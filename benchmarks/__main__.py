@@ -39,10 +39,8 @@ def main(
     """Time bigloco beside its peers. By default, every suite but `billion` runs."""
     data.mkdir(parents=True, exist_ok=True)
     compileall.compile_dir(Path(bigloco.__file__).parent, quiet=1)  # As an install would.
-    bench, saved = (
-        Bench(data.resolve(), scale, peers.split(",") if peers else None, repeats),
-        data / "results.json",
-    )
+    bench = Bench(data.resolve(), scale, peers.split(",") if peers else None, repeats)
+    saved = data / "results.json"
     results = json.loads(saved.read_text()) if saved.exists() else {}
     bench.untimed("demo")  # Compiles the main kernels.
     for name in names or list(SUITES)[:-1]:

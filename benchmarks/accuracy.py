@@ -44,10 +44,8 @@ def lightfm(likes, purchases, train: np.ndarray, test: np.ndarray) -> float:
         fit_on: np.ndarray, judged: np.ndarray, size: int, alpha: float, steps: int
     ) -> list[float]:
         seen = np.flatnonzero(features[fit_on].getnnz(axis=0))
-        model, scores = (
-            LightFM(size, loss="warp", user_alpha=alpha, item_alpha=alpha, random_state=0),
-            [],
-        )
+        model = LightFM(size, loss="warp", user_alpha=alpha, item_alpha=alpha, random_state=0)
+        scores = []
         truth, new = purchases[judged], features[judged][:, seen]
         for _ in range(steps):
             model.fit_partial(
@@ -118,10 +116,8 @@ def rated(stores: dict[str, Path]) -> str:
             for fold in splits.by_pairs(
                 Training(bigloco.open_store(path), runtime, FitOptions()), 5
             ):
-                known, test = (
-                    frame(fold.training.relation("ratings").by_user),
-                    frame(fold.ratings.by_user),
-                )
+                known = frame(fold.training.relation("ratings").by_user)
+                test = frame(fold.ratings.by_user)
                 scale = surprise.Reader(rating_scale=(known["rating"].min(), known["rating"].max()))
                 model = surprise.SVD(random_state=0).fit(
                     surprise.Dataset.load_from_df(known, scale).build_full_trainset()

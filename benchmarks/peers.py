@@ -85,7 +85,9 @@ def mkl(store: str, rank: str) -> None:
         os.environ.setdefault("MKL_RT", str(library))
     from sparse_dot_mkl import dot_product_mkl as dot
 
-    likes, purchases, kept = matrix(store, "likes"), matrix(store, "purchases"), int(rank)
+    likes = matrix(store, "likes")
+    purchases = matrix(store, "purchases")
+    kept = int(rank)
     with timed():
         flipped = likes.T.tocsr()
         wide = likes.shape[1] > likes.shape[0]

@@ -24,10 +24,8 @@ def fit(bench: Bench) -> None:
     for shape in THREE:
         store, rank = bench.store(shape), min(100, int(bench.scale * 1e4))
         ours = bench.ours(shape, "fit", store=store, rank=rank, penalty=1, weighting="none")
-        energy, size = (
-            sum(np.square(ours["singular_values"])),
-            bench.untimed("info", path=ours["model"])["bytes"],
-        )
+        energy = sum(np.square(ours["singular_values"]))
+        size = bench.untimed("info", path=ours["model"])["bytes"]
         bench.note(ours, f"{ours['passes']} passes; model {size / 1e6:.0f} MB")
         balanced = bench.ours(f"{shape}, balanced", "fit", store=store, rank=rank, penalty=1)
         bench.note(balanced, f"{balanced['passes']} passes")
@@ -55,33 +53,18 @@ def ingest(bench: Bench) -> None:
     text = bench.path("wide.csv")
     if not text.exists():
         shapes.write_shuffled_csv(bench.tables("wide")["pages"], text)
-    bench.ours(
-        "wide CSV",
-        "ingest",
-        store=bench.path("text.zarr"),
-        pages=text,
-        overwrite=True,
-        memory="2GB",
-    )
-    bench.ours(
-        "wide CSV, 1GB",
-        "ingest",
-        store=bench.path("text.zarr"),
-        pages=text,
-        overwrite=True,
-        memory="1GB",
-    )
+    options = {"store": bench.path("text.zarr"), "pages": text, "overwrite": True}
+    for job, budget in (("wide CSV", "2GB"), ("wide CSV, 1GB", "1GB")):
+        bench.ours(job, "ingest", memory=budget, **options)
     for name in ("pandas", "polars"):
         bench.peer("wide CSV", name, text)
 
 
 def scoring(bench: Bench) -> None:
     """300,000 users × 50,000 items beside implicit; two million users; one user."""
-    store, tall, out = (
-        bench.store("tall"),
-        shapes.SHAPES["tall"].scaled(bench.scale),
-        bench.path("recs.parquet"),
-    )
+    store = bench.store("tall")
+    tall = shapes.SHAPES["tall"].scaled(bench.scale)
+    out = bench.path("recs.parquet")
     new = bench.path("new.parquet")
     users = max(tall.users * 3 // 20, 50)
     shapes.write_parquet(
@@ -163,7 +146,8 @@ def split_off_newcomers(bench: Bench, shape: str, size: float = 1) -> tuple[dict
 
 def update(bench: Bench) -> None:
     """After 1% more users on tall: `update` beside `fit`."""
-    (old, new), store = split_off_newcomers(bench, "tall"), bench.path("growing.zarr")
+    old, new = split_off_newcomers(bench, "tall")
+    store = bench.path("growing.zarr")
     bench.untimed("ingest", store=store, overwrite=True, **old)
     model = bench.untimed("fit", store=store, **FIXED)["model"]
     bench.ours("append", "ingest", once=True, store=store, append=True, **new)
@@ -202,11 +186,9 @@ def tuning(bench: Bench) -> None:
 
 def ratings(bench: Bench) -> None:
     """Ten million ratings, 100 factors and 20 epochs, beside Surprise's SVD."""
-    (train, test), store, out = (
-        bench.ratings(10_000_000),
-        bench.path("ratings.zarr"),
-        bench.path("predicted.parquet"),
-    )
+    train, test = bench.ratings(10_000_000)
+    store = bench.path("ratings.zarr")
+    out = bench.path("predicted.parquet")
     bench.untimed("ingest", store=store, ratings=train, overwrite=True)
     for job, penalty in (("lfm", {"penalty": 10}), ("lfm, tuning its penalty", {})):
         ours = bench.ours(
@@ -242,10 +224,8 @@ def cluster(bench: Bench) -> None:
         with LocalCluster(
             n_workers=count, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
         ) as local:
-            pids, options = (
-                [nanny.pid for nanny in local.workers.values()],
-                {"store": store, "scheduler": local.scheduler_address, **FIXED},
-            )
+            pids = [nanny.pid for nanny in local.workers.values()]
+            options = {"store": store, "scheduler": local.scheduler_address, **FIXED}
             marks = [moved(pids)]
             for passes in (2, 2, 4):
                 bench.untimed("fit", max_passes=passes, tolerance=1e-12, **options)

@@ -27,11 +27,9 @@ def awkward(bench: Bench) -> None:
     """Ingest, fit and recommend on shapes that nothing was tuned to."""
     for shape in ("plain", "uniform", "hoarder", "hub", "valued", "catalogue"):
         for label, size in _SIZES.items():
-            tables, store, model = (
-                bench.tables(shape, size),
-                bench.path(f"{shape}.zarr", size),
-                bench.path("sweep.zarr"),
-            )
+            tables = bench.tables(shape, size)
+            store = bench.path(f"{shape}.zarr", size)
+            model = bench.path("sweep.zarr")
             _both(
                 bench, f"ingest {shape}, {label}", "ingest", store=store, overwrite=True, **tables
             )
@@ -93,11 +91,9 @@ def methods(bench: Bench) -> None:
 def commands(bench: Bench) -> None:
     """The remaining commands."""
     for label, size in _SIZES.items():
-        store, tables, growing = (
-            bench.store("plain", size),
-            bench.tables("plain", size),
-            bench.path("growing.zarr"),
-        )
+        store = bench.store("plain", size)
+        tables = bench.tables("plain", size)
+        growing = bench.path("growing.zarr")
         cold, warm = (
             bench.untimed("fit", store=store, model=bench.path(f"{m}.zarr"), method=m, **_SETTINGS)[
                 "model"
@@ -106,31 +102,16 @@ def commands(bench: Bench) -> None:
         )
         _both(bench, f"evaluate, {label}", "evaluate", store=store, run_folds=1, **_SETTINGS)
         _both(bench, f"explain, {label}", "explain", model=cold, pages=tables["pages"], user="0")
-        _both(
-            bench,
-            f"export, {label}",
-            "export",
-            model=cold,
-            pages=tables["pages"],
-            out=bench.path("vectors"),
-        )
-        _both(
-            bench,
-            f"predict, {label}",
-            "predict",
-            model=warm,
-            pairs=tables["items"],
-            out=bench.path("scores.csv"),
-        )
+        vectors, scores = bench.path("vectors"), bench.path("scores.csv")
+        _both(bench, f"export, {label}", "export", model=cold, pages=tables["pages"], out=vectors)
+        _both(bench, f"predict, {label}", "predict", model=warm, pairs=tables["items"], out=scores)
         for name in ("info", "verify"):
             _both(bench, f"{name}, {label}", name, path=store)
 
         old, new = split_off_newcomers(bench, "plain", size)
         bench.untimed("ingest", store=growing, overwrite=True, **old)
-        stale, model = (
-            bench.untimed("fit", store=growing, **_SETTINGS)["model"],
-            bench.path("sweep.zarr"),
-        )
+        stale = bench.untimed("fit", store=growing, **_SETTINGS)["model"]
+        model = bench.path("sweep.zarr")
         _both(bench, f"append, {label}", "ingest", store=growing, append=True, **new)
 
         def restore(stale=stale, model=model) -> None:

@@ -128,10 +128,8 @@ class _Sums:
         )
         scatter_rows(purchases, embeddings * scale, moments.cross)
         scatter_rows(purchases, scale, moments.totals[:, None])
-        self.users, self.likes = (
-            self.users + sign * likes.rows,
-            self.likes + sign * len(likes.indices),
-        )
+        self.users += sign * likes.rows
+        self.likes += sign * len(likes.indices)
         if sign > 0:
             energies = (
                 np.square(weighted.values).sum(dtype=float),
@@ -181,10 +179,8 @@ def _update_sums(
     model = load_model(old, moments=True)
     assert model.factors and model.moments
     more = items - len(model.order)
-    cross, totals = (
-        np.pad(dense(model.moments.cross), ((0, more), (0, 0))),
-        np.pad(model.moments.totals, (0, more)),
-    )
+    cross = np.pad(dense(model.moments.cross), ((0, more), (0, 0)))
+    totals = np.pad(model.moments.totals, (0, more))
     sums = _Sums(model.factors, Moments(model.moments.gram, cross, totals), facts["weighting"])
     del model
 

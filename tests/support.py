@@ -78,7 +78,9 @@ def ridge(likes, purchases, penalty):
 def pooled_ridge(features, purchases, penalty, pooling, intercept):
     """Weights and biases, by shrinking each singular direction of the whitened solution."""
     centre = features.mean(axis=0) * intercept
-    centred, buyers, means = features - centre, (purchases != 0).sum(0), purchases.mean(axis=0)
+    centred = features - centre
+    buyers = (purchases != 0).sum(0)
+    means = purchases.mean(axis=0)
     whiten = np.linalg.inv(np.linalg.cholesky(centred.T @ centred + penalty * np.eye(len(centre))))
     whitened, weights = whiten @ centred.T @ purchases, (1 + buyers) ** -0.25
     noise = (means**2 * (len(features) / buyers - 1)) @ weights**2
@@ -100,7 +102,8 @@ def table_of(matrix, thing, first_user=0):
 def pairs(store, relation="likes"):
     """{(user id, id): value} for one of a store's matrices."""
     opened = bigloco.open_store(store)
-    users, things = opened.ids("users"), opened.ids("pages" if relation == "likes" else "items")
+    users = opened.ids("users")
+    things = opened.ids("pages" if relation == "likes" else "items")
     entries = scipy.sparse.coo_array(opened.to_scipy(relation))
     return {(users[u], things[t]): v for u, t, v in zip(*entries.coords, entries.data, strict=True)}
 

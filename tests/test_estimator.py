@@ -23,10 +23,8 @@ KINDS = {
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_of_matrix_gives_ridge(tall, kind):
-    convert, (likes, new) = (
-        KINDS[kind],
-        (np.pad(m, ((0, 0), (1, 1))) for m in (tall.likes, tall.new_likes)),
-    )
+    convert = KINDS[kind]
+    likes, new = (np.pad(m, ((0, 0), (1, 1))) for m in (tall.likes, tall.new_likes))
     purchases = np.pad(tall.purchases, ((0, 0), (1, 1)))
     estimator = bigloco.LoCo(rank=1000, penalty=1, weighting="none").fit(
         convert(likes), convert(purchases)
@@ -37,7 +35,8 @@ def test_every_kind_of_matrix_gives_ridge(tall, kind):
 
 
 def test_works_in_scikit_learn(tall):
-    likes, purchases = scipy.sparse.csr_array(tall.likes), scipy.sparse.csr_array(tall.purchases)
+    likes = scipy.sparse.csr_array(tall.likes)
+    purchases = scipy.sparse.csr_array(tall.purchases)
     pipeline = make_pipeline(Binarizer(), clone(bigloco.LoCo(penalty=1)))
     search = GridSearchCV(pipeline, {"loco__rank": [1, 4]}, cv=2, error_score="raise").fit(
         likes, purchases
@@ -64,7 +63,8 @@ def test_takes_a_store_and_its_dask_arrays(tall):
 def test_another_store_is_matched_by_id(tall, store):
     likes, purchases = planted(60, 170, 44, seed=5)
     bigloco.ingest(store, likes, purchases)
-    fitted, first = bigloco.LoCo(4, 1).fit(tall.store), bigloco.open_store(tall.store)
+    fitted = bigloco.LoCo(4, 1).fit(tall.store)
+    first = bigloco.open_store(tall.store)
     users = np.array(bigloco.open_store(store).ids("users"), int)
     pages, items = (np.array(first.ids(kind), int) for kind in ("pages", "items"))
     assert_close(fitted.predict(store), fitted.predict(likes[users][:, pages]), 1e-6)

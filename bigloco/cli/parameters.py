@@ -162,11 +162,9 @@ def make_sources(command: click.Command, arguments: dict[str, Any]) -> None:
     if sum(arguments[name].count("-") for name in tables) > 1:
         raise click.UsageError("Only one table can come from standard input.")
     for name in tables:
-        paths, columns, flag = (
-            arguments[name],
-            arguments.pop(f"{name}_columns"),
-            "--" + name.replace("_", "-"),
-        )
+        paths = arguments[name]
+        columns = arguments.pop(f"{name}_columns")
+        flag = "--" + name.replace("_", "-")
         if len(columns) not in (0, len(paths)):
             raise click.UsageError(
                 f"Give {flag}-columns once for each {flag}, in the same order; '' leaves one "

@@ -71,9 +71,8 @@ class Collection:
     def read_pages(self, source: Source, schema: Schema, space: int, mutual: bool) -> None:
         if self.old and self.old.facts["sources"] and space >= len(self.old.facts["sources"]):
             log.warning(
-                f"{source.label} starts a new source, {self.sources[space]!r}, whose ids are "
-                "not those of the "
-                f"others. To add to one instead, write --pages {self.sources[0]}=FILE."
+                f"{source.label} starts a new source, {self.sources[space]!r}, with ids of its "
+                f"own. To add to an old one instead, write --pages {self.sources[0]}=FILE."
             )
 
         def add(batch: Batch) -> None:

@@ -100,10 +100,8 @@ def split_cells(
         if not final and (at >= len(raw) or (raw[at] == _CR and at + 1 == len(raw))):
             return row
         at += 2 if at + 1 < len(raw) and raw[at] == _CR and raw[at + 1] == _LF else 1
-        rows[row, CELLS], rows[row, FILLED], rows[row, OPEN_QUOTE] = (
-            cell - first,
-            filled,
-            open_quote,
-        )
+        rows[row, CELLS] = cell - first
+        rows[row, FILLED] = filled
+        rows[row, OPEN_QUOTE] = open_quote
         line += 1
         row += 1

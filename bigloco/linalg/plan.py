@@ -81,9 +81,9 @@ def make_plan(needs: Needs, runtime: Runtime, job: str) -> Plan:
     scratch = 0 if in_memory else panel_bytes(width, cuts) * 3 // 2
     if not runtime.scratch.remote and scratch > (free := shutil.disk_usage(runtime.scratch).free):
         raise BudgetError(
-            f"{job} needs {budget.format_size(scratch)} of scratch space, but "
-            f"{runtime.scratch.parent} "
-            f"has {budget.format_size(free)} free. Pass --scratch with a larger disk."
+            f"{job} needs {budget.format_size(scratch)} of scratch space, but only "
+            f"{budget.format_size(free)} is free in {runtime.scratch.parent}. "
+            "Pass --scratch with a larger disk."
         )
     return Plan(
         panels_in_memory=in_memory,

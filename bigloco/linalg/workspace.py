@@ -117,7 +117,8 @@ class Workspace:
 
     def column_sums(self, matrix: Matrix, power: int, weights: np.ndarray) -> np.ndarray:
         """For each column, Σ value^power · weights[row]."""
-        shared, shares = self.share(weights), matrix.shares(min(self.runtime.slots, 8))
+        shared = self.share(weights)
+        shares = matrix.shares(min(self.runtime.slots, 8))
         tasks = [partial(_column_sums, matrix, power, shared, *one) for one in shares]
         return reduce(np.add, self.runtime.run(tasks)).astype(np.float32)
 
@@ -246,7 +247,8 @@ def sandwich_slab(
 
 
 def _row_sums(matrix: Matrix, power: int, weights: Rows, start: int, stop: int) -> np.ndarray:
-    out, columns = np.empty(stop - start, np.float32), weights.read(0, matrix.columns)
+    out = np.empty(stop - start, np.float32)
+    columns = weights.read(0, matrix.columns)
     for first, block in matrix.blocks(start, stop):
         products.row_sums(block, power, columns, out[first - start :])
     return out

@@ -29,7 +29,8 @@ def train_bpr(
     purchases: Matrix, warm: Rows, outputs: tuple[Panel, Panel], epochs: int, rate: float, seed: int
 ) -> None:
     """Maximise Σ ln σ(bought − unbought) by SGD; write users' and items' factors, biases last."""
-    rng, allowed = np.random.default_rng([seed, 3]), warm.read(0, purchases.rows) > 0
+    rng = np.random.default_rng([seed, 3])
+    allowed = warm.read(0, purchases.rows) > 0
     users, items = (rng.standard_normal(panel.shape, np.float32) for panel in outputs)
     bought = np.zeros(purchases.columns, bool)
     for first, block in purchases.blocks():
@@ -43,7 +44,8 @@ def train_bpr(
             block = purchases.load(start, stop)
             if not allowed[start:stop].all():
                 block = block.keep(np.repeat(allowed[start:stop], block.counts))
-            order, salt = np.zeros(len(block.indices), np.int32), int(rng.integers(2**62))
+            order = np.zeros(len(block.indices), np.int32)
+            salt = int(rng.integers(2**62))
             shuffle(order, salt)
             ranking_steps(
                 block,
@@ -79,7 +81,8 @@ class BprLinMap(Projected):
 
     @classmethod
     def needs(cls, data: Training, rank: int) -> Needs:
-        needs, rows = basis_needs(data, rank), data.count("users") + data.count("items")
+        needs = basis_needs(data, rank)
+        rows = data.count("users") + data.count("items")
         return replace(
             needs,
             panel_rows=needs.panel_rows

@@ -51,11 +51,9 @@ class _Stripe(NamedTuple):
 def records_of(matrix: Matrix, start: int = 0, stop: int | None = None) -> np.ndarray:
     block = matrix.load(start, stop)
     records = np.empty(len(block.indices), RATING)
-    records["user"], records["item"], records["value"] = (
-        block.row_of_entries() + start,
-        block.indices,
-        block.values,
-    )
+    records["user"] = block.row_of_entries() + start
+    records["item"] = block.indices
+    records["value"] = block.values
     return records
 
 
@@ -68,7 +66,9 @@ class Ratings:
     """A matrix of ratings as stripes, of which as many are kept as `cache` bytes allow."""
 
     def __init__(self, matrix: Matrix, runtime: Runtime, cache: int) -> None:
-        self._matrix, self.runtime, self._memo = replace(matrix, memo=None), runtime, Memo(cache)
+        self._matrix = replace(matrix, memo=None)
+        self.runtime = runtime
+        self._memo = Memo(cache)
         self.counts = [np.zeros(matrix.rows, np.int64), np.zeros(matrix.columns, np.int64)]
         for first, block in self._matrix.blocks():
             self.counts[0][first : first + block.rows] = block.counts

@@ -32,7 +32,8 @@ def _neighbours(
     stop: int,
 ) -> Block:
     whole = memo.get("transposed", partial(in_memory, transposed))
-    sums, touched = np.full(matrix.rows, np.nan, np.float32), np.empty(matrix.rows + 1, np.int32)
+    sums = np.full(matrix.rows, np.nan, np.float32)
+    touched = np.empty(matrix.rows + 1, np.int32)
     norms, found = inverse_norms.read(0, matrix.rows), []
     for first, block in matrix.blocks(start, stop):
         heaps = empty_heaps(block.rows, size)

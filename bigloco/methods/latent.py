@@ -64,7 +64,8 @@ class _Trainer:
 
     def search(self, held_out: Matrix, grid: list[Settings], runtime: Runtime) -> Tuned:
         """The best of these settings, with any penalty or epochs that are None filled in."""
-        ratings, test = Ratings(self.ratings, runtime, self.cache), records_of(held_out)
+        ratings = Ratings(self.ratings, runtime, self.cache)
+        test = records_of(held_out)
         epochs: dict[tuple[Any, ...], int] = {}
 
         def judge(settings: Settings) -> np.ndarray:
@@ -170,7 +171,8 @@ class Lfm(Warm):
                 f"{cls.name} learns from ratings, and the store has none. Ingest --ratings, "
                 "or use --method als."
             )
-        rows, ratings = data.count("users") + data.count("items"), data.count("ratings")
+        rows = data.count("users") + data.count("items")
+        ratings = data.count("ratings")
         return Needs(
             panel_rows=rows,
             columns=rank + 1,
@@ -228,10 +230,8 @@ class Pmf(Lfm):
     def parts(self, settings: Settings) -> dict[str, Any]:
         parts, variance = super().parts(settings), self.data.options.noise_variance or 1.0
         facts = parts["facts"]
-        facts["noise_variance"], facts["log_posterior"] = (
-            variance,
-            -facts["objective"] / (2 * variance),
-        )
+        facts["noise_variance"] = variance
+        facts["log_posterior"] = -facts["objective"] / (2 * variance)
         facts["precisions"] = {
             name: penalty / variance for name, penalty in facts["penalties"].items()
         }

@@ -121,7 +121,8 @@ class Method:
 
     def lists(self, sample: Sample, settings: Settings) -> np.ndarray:
         """The top items for held-out users."""
-        model, rows = replace(self.model(settings), moments=None), sample.inputs(self.reads)
+        model = replace(self.model(settings), moments=None)
+        rows = sample.inputs(self.reads)
         return self.space.runtime.alone(partial(model_lists, model, rows, sample.seen))
 
     @cached_property

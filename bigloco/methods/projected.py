@@ -33,7 +33,9 @@ class Projected(Method):
     def __init__(self, data: Training, rank: int, *, scored: bool = False) -> None:
         super().__init__(data, rank, scored=scored)
         self._embedded, self._catalogue = Latest(), Latest()
-        self._regression, self._scatter, self._mapping = Latest(), Latest(), Latest()
+        self._regression = Latest()
+        self._scatter = Latest()
+        self._mapping = Latest()
 
     @classmethod
     def needs(cls, data: Training, rank: int) -> Needs:
@@ -80,10 +82,13 @@ class Projected(Method):
         return None
 
     def parts(self, settings: Settings) -> dict[str, Any]:
-        (head, moments), space, rank = self.regression(settings), self.space, self.rank_of(settings)
+        head, moments = self.regression(settings)
+        space = self.space
+        rank = self.rank_of(settings)
         mapping = self.mapping(settings).astype(np.float32)
         count = self.data.count("items")
-        items, fitted_bias = space.panel(count, len(mapping) - 1), space.panel(count, 1)
+        items = space.panel(count, len(mapping) - 1)
+        fitted_bias = space.panel(count, 1)
         inputs: list[Any] = [
             moments.cross,
             space.share(moments.totals),

@@ -47,9 +47,11 @@ class _System:
 
     def _right_side(self, first_item: int, width: int) -> np.ndarray:
         """Columns of R, or of XᵀR before its rows are scaled."""
-        identity, out = np.eye(width, dtype=np.float32), aligned_zeros(self.matrix.columns, width)
+        identity = np.eye(width, dtype=np.float32)
+        out = aligned_zeros(self.matrix.columns, width)
         for start, stop in (self.purchases if self.wide else self.matrix).spans():
-            block, scale = self.purchases.load(start, stop), self.purchase_scale.read(start, stop)
+            block = self.purchases.load(start, stop)
+            scale = self.purchase_scale.read(start, stop)
             block = block.keep((block.indices >= first_item) & (block.indices < first_item + width))
             block = block._replace(indices=block.indices - np.int32(first_item))
             if self.wide:
@@ -67,7 +69,8 @@ class _System:
         residual = self._right_side(slab * out.width, out.widths[slab])
         residual *= (scale != 0) if self.wide else scale
         solution, direction = out.blank_slab(slab), residual.copy()
-        scaled, image = aligned_zeros(*residual.shape), aligned_zeros(*residual.shape)
+        scaled = aligned_zeros(*residual.shape)
+        image = aligned_zeros(*residual.shape)
         size = _dots(residual, residual)
         start, goal, passes = size, np.maximum(size * self.tolerance**2, 1e-30), 0
         largest = np.abs(residual).max(axis=0)
@@ -93,8 +96,7 @@ class _System:
         if not (sound and np.isfinite(solution.sum())):
             raise DivergenceError(
                 f"A penalty of {self.penalty:g} is too small for ridge to solve this data in "
-                "float32. "
-                "Raise --penalty, or use --weighting balanced or --method loco."
+                "float32. Raise --penalty, or use --weighting balanced or --method loco."
             )
         out.write_slab(slab, 0, solution)
         return passes, not (size > goal).any()
@@ -154,7 +156,8 @@ class Ridge(Method):
         results = space.runtime.run(
             [partial(system.solve, out, n) for n in range(len(out.widths))], "Solving"
         )
-        passes, converged = max(n for n, _ in results), all(done for _, done in results)
+        passes = max(n for n, _ in results)
+        converged = all(done for _, done in results)
         if not converged:
             log.warning(
                 f"Ridge did not converge in {passes} passes. Raise --penalty or --max-passes."

@@ -33,11 +33,9 @@ def rating_facts(ratings: Matrix) -> dict[str, Any]:
     count, total, squares, low, high = 0, 0.0, 0.0, np.inf, -np.inf
     for _, block in ratings.blocks():
         values = block.values.astype(np.float64)
-        count, total, squares = (
-            count + len(values),
-            total + values.sum(),
-            squares + float(values @ values),
-        )
+        count += len(values)
+        total += values.sum()
+        squares += float(values @ values)
         low, high = values.min(initial=low), values.max(initial=high)
     mean = float(total / count)
     spread = float(np.sqrt(max(squares / count - mean**2, 0)))

@@ -200,7 +200,8 @@ def from_store(
 def without_purchases(audience: Audience, runtime: Runtime, warm: Snapshot) -> Audience:
     """Bar what a warm model saw these users buy. For an audience from tables."""
     users, bought = audience.users.load(), stored_purchases(warm)
-    pairs, numbers = Pairs(runtime, Room(runtime, [users])), translate(input_ids(warm), users)
+    pairs = Pairs(runtime, Room(runtime, [users]))
+    numbers = translate(input_ids(warm), users)
     for batch in stored_entries(bought):
         pairs.add(known_only({**batch, "row": numbers[batch["row"]]}))
     excluded = [_spill(pairs, len(users), bought.columns)]
@@ -211,7 +212,8 @@ def with_exclusions(
     audience: Audience, runtime: Runtime, reader: Reader, table: Any, model: Snapshot
 ) -> Audience:
     users, items = audience.users.load(), audience.items.load()
-    room, known = Room(runtime, [users, items]), StoredIds.open(model, "items").load()
+    room = Room(runtime, [users, items])
+    known = StoredIds.open(model, "items").load()
     pairs, reader.reserve = Pairs(runtime, room), room.hold
     rows = matches = 0
     for batch in reader.read(table, Schema("--exclude", ("user", "item"))):

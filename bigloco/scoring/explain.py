@@ -62,7 +62,8 @@ def explain(
         )
         if number < 0:
             raise InputError(f"The model has no item {item!r}.")
-        chosen, liked = loaded.items.take(np.array([number])), loaded.inputs.take(row.indices)
+        chosen = loaded.items.take(np.array([number]))
+        liked = loaded.inputs.take(row.indices)
         score, baseline, parts = _split_score(scorer, row, number)
 
         result: dict[str, Any] = {"user": str(user), "item": chosen.text.to_list()[0]}

@@ -67,10 +67,8 @@ class Job:
     def ranges(self) -> list[tuple[int, int]]:
         """The users of each task. They depend on the job alone, so a rerun cuts the same parts."""
         top = min(self.top, max(leg.model.facts["items"] for leg in self.legs))
-        step, users = (
-            min(max(_ROWS_PER_TASK // top, 1), _MOST_USERS_PER_TASK),
-            len(self.audience.users),
-        )
+        step = min(max(_ROWS_PER_TASK // top, 1), _MOST_USERS_PER_TASK)
+        users = len(self.audience.users)
         return list(pairwise([*range(0, users, step), users]))
 
     def score(self, start: int, stop: int) -> tuple[pa.Table, Counter[str]]:

@@ -116,10 +116,8 @@ def predict(
                 "This model counts a missing rating as 0, so it predicts too low. Use --method lfm."
             )
         loaded = load_within(snapshot, stack.enter_context(open_runtime(**resources)))
-        reader, predictor = (
-            stack.enter_context(open_reader(skip_bad_rows)),
-            Predictor(loaded.scorer),
-        )
+        reader = stack.enter_context(open_reader(skip_bad_rows))
+        predictor = Predictor(loaded.scorer)
         tables, labels = [_SCHEMA.empty_table()], [snapshot.facts["method"], *_FALLBACKS]
         writer = (
             stack.enter_context(open_writer(target, _SCHEMA, raw_ids))

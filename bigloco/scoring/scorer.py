@@ -72,8 +72,10 @@ class _Teller:
 
     def __init__(self, votes: Votes, items: int, shared_pages: bool) -> None:
         self.votes, self._items = votes, items
-        self._links, self._ballots = in_memory(votes.links), in_memory(votes.ballots)
-        self._hot_rows, self._hot = np.empty(0, np.int32), np.empty((0, items), np.float32)
+        self._links = in_memory(votes.links)
+        self._ballots = in_memory(votes.ballots)
+        self._hot_rows = np.empty(0, np.int32)
+        self._hot = np.empty((0, items), np.float32)
         if shared_pages:
             work = np.empty(self._links.rows, np.float32)
             row_sums(self._links, 0, self._ballots.counts.astype(np.float32), work)
@@ -163,7 +165,8 @@ class Scorer:
         ranking = Ranking(
             np.empty((rows.rows, size), np.int32), np.empty((rows.rows, size), np.float32), known
         )
-        step, users = max(STEP_VALUES // max(self._width, 1), 1), np.flatnonzero(known)
+        step = max(STEP_VALUES // max(self._width, 1), 1)
+        users = np.flatnonzero(known)
         in_panels = self.model.factors and isinstance(self.model.factors.pages, Panel)
         # Panels are read once, not at each step.
         features = self.features(rows) if self._low_rank and in_panels else None

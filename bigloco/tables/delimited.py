@@ -27,8 +27,8 @@ def check_line_length(pending: bytes, label: str, line: int) -> None:
     if len(pending) > MAX_LINE_BYTES:
         raise InputError(
             f"{label}, line {line}, is longer than the limit of {MAX_LINE_BYTES >> 20} MB, "
-            "or opens "
-            "a quote that is never closed. If quotes are plain text in this file, pass --no-quotes."
+            "or opens a quote that is never closed. "
+            "If quotes are plain text in this file, pass --no-quotes."
         )
 
 

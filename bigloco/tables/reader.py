@@ -288,8 +288,8 @@ def _refuse_hidden_lists(cells: Cells, role: str) -> None:
             row = int(listed.argmax())
             raise InputError(
                 f"{cells.place(row)}: {cells.columns[role][row].as_py()[:60]!r} could be one "
-                f"{role} or a "
-                "list. Pass --list-separator with the character between ids, or with `none`."
+                f"{role} or a list. "
+                "Pass --list-separator with the character between ids, or with `none`."
             )
 
 

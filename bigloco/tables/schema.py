@@ -137,9 +137,8 @@ class Schema:
                 shown = [repr(names[at]) if names else f"column {at + 1}" for at in free[:2]]
                 raise InputError(
                     f"In {label}, either {shown[0]} or {shown[1]} could be the {missing[0]}. "
-                    "Say which "
-                    f"with {self.option}-columns {missing[0]}=COLUMN; for whole lines, pass "
-                    "--delimiter tab."
+                    f"Say which with {self.option}-columns {missing[0]}=COLUMN; "
+                    "for whole lines, pass --delimiter tab."
                 )
         return free
 

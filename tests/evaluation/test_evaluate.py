@@ -103,10 +103,8 @@ def test_time_split_sees_nothing_from_the_future(tmp_path):
             tmp_path / name, "loco", split="time", before=1150, rank=4, penalty=1
         )
 
-    honest, leaky = (
-        result("a", table_of(likes[:1], "page")),
-        result("b", table_of(purchases, "page")),
-    )
+    honest = result("a", table_of(likes[:1], "page"))
+    leaky = result("b", table_of(purchases, "page"))
     assert honest["folds"] == [
         {"training_users": 150, "test_users": 50, "before": "1970-01-01T00:19:10Z"}
     ]

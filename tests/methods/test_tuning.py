@@ -66,10 +66,8 @@ def test_quick_trials_rank_as_the_model_would(shop, method):
         data = Training(bigloco.open_store(shop.store), runtime, FitOptions())
         kind = method_named(method, data)
         training, sample = hold_out(kind, data)
-        fitted, settings = (
-            kind(training, 20),
-            Request.of(kind, data).start | {"rank": 10, "damping": 0.1},
-        )
+        fitted = kind(training, 20)
+        settings = Request.of(kind, data).start | {"rank": 10, "damping": 0.1}
         assert (
             np.mean(fitted.lists(sample, settings) == Method.lists(fitted, sample, settings)) > 0.99
         )

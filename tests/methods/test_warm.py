@@ -64,7 +64,9 @@ def test_neighbours_predict_a_weighted_mean_of_ratings(store, model):
 
 @pytest.mark.parametrize("biases", [True, False])
 def test_an_epoch_follows_the_gradient_of_the_objective(biases):
-    rng, ratings, penalties = np.random.default_rng(0), stars(6, 5)[1], (0.3, 0.7, 1.1, 1.9)
+    rng = np.random.default_rng(0)
+    ratings = stars(6, 5)[1]
+    penalties = (0.3, 0.7, 1.1, 1.9)
     seen, mean = ratings > 0, 3.0 * biases
     start = rng.normal(0, 0.5, (11, 4)).astype(np.float32)
     start[:, 3] *= biases
@@ -151,11 +153,9 @@ def test_pmf_is_lfm_under_the_mapping(rated, store, tmp_path, biases):
     np.testing.assert_array_equal(*(predictions(one["model"], (150, 60)) for one in (lfm, pmf)))
 
     loaded, ratings = bigloco.load_model(pmf["model"]), rated[1]
-    q, p, bias = (
-        loaded.scorer.model.factors.pages,
-        loaded.scorer.item_factors,
-        loaded.scorer.model.bias,
-    )
+    q = loaded.scorer.model.factors.pages
+    p = loaded.scorer.item_factors
+    bias = loaded.scorer.model.bias
     ratings = ratings[
         np.ix_(*(np.array(ids.text.to_list(), int) for ids in (loaded.inputs, loaded.items)))
     ]

@@ -24,10 +24,8 @@ def test_every_method_gives_the_scores_of_one_machine(client, store, tmp_path, m
     monkeypatch.setattr("bigloco.store.matrix.BLOCK_SIZE", 1000)
     likes, purchases = planted(150, 200 if len(method) % 2 else 60, 20)
     bigloco.ingest(store, likes, ratings=purchases * (1 + likes[:, :20]))
-    options, whom = (
-        {"method": method, "rank": 4, "penalty": 1, "max_passes": 8},
-        {"store": store, "users": "all"},
-    )
+    options = {"method": method, "rank": 4, "penalty": 1, "max_passes": 8}
+    whom = {"store": store, "users": "all"}
     local = bigloco.fit(store, tmp_path / "local", **options)["model"]
     remote = bigloco.fit(store, tmp_path / "remote", **options, scheduler=client)["model"]
     assert_close(scores(remote, **whom, scheduler=client), scores(local, **whom))

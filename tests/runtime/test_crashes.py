@@ -73,10 +73,8 @@ def assert_tidy(folder):
 
 @pytest.mark.parametrize("point", POINTS)
 def test_killed_append_leaves_the_old_store_or_the_new(files, store, point):
-    old, new = (
-        set(pairs(store)),
-        {(str(u), str(p)) for u, p in zip(*files[0].nonzero(), strict=True)},
-    )
+    old = set(pairs(store))
+    new = {(str(u), str(p)) for u, p in zip(*files[0].nonzero(), strict=True)}
     stop(point, "ingest", "--store", store, "--pages", files[1], "--append")
     assert bigloco.verify(store)["ok"] and set(pairs(store)) in (old, new)
     bigloco.ingest(store, files[1], append=True)

@@ -12,10 +12,8 @@ from tests.support import assert_close, ridge, scores, table_of
 )
 def test_parts_sum_to_the_score(shop, model, method):
     bigloco.fit(shop.store, model, method=method, rank=6, penalty=1, intercept=True)
-    expected, found = (
-        scores(model, shop.new_likes)[2],
-        bigloco.explain(model, shop.new_likes, user=2),
-    )
+    expected = scores(model, shop.new_likes)[2]
+    found = bigloco.explain(model, shop.new_likes, user=2)
     assert expected[int(found["item"])] == expected.max() == pytest.approx(found["score"], rel=1e-4)
     assert found["baseline"] + sum(
         page["contribution"] for page in found["pages"]

@@ -41,10 +41,13 @@ def lists(result):
 @given(st.integers(0, 999), st.integers(1, 20), st.booleans())
 def test_filters_in_any_combination(both, seed, top, warm):
     folder, _, purchases = both
-    rng, options = np.random.default_rng(seed), {"store": folder / "data.zarr", "users": "all"}
+    rng = np.random.default_rng(seed)
+    options = {"store": folder / "data.zarr", "users": "all"}
     options |= {"warm_model": folder / "warm"} if warm else {}
     everything = lists(bigloco.recommend(folder / "cold", top=16, **options))
-    allow, deny, exclude = rng.random(16) < 0.8, rng.random(16) < 0.2, rng.random((131, 16)) < 0.3
+    allow = rng.random(16) < 0.8
+    deny = rng.random(16) < 0.2
+    exclude = rng.random((131, 16)) < 0.3
     tables = {
         "allow": {"item": np.flatnonzero(allow)},
         "deny": {"item": np.flatnonzero(deny)},
@@ -215,9 +218,7 @@ def test_our_own_csv_can_be_read_back(store, tmp_path):
 
 
 def test_loaded_model_is_safe_between_threads(both):
-    loaded, rows = (
-        bigloco.load_model(both[0] / "cold"),
-        [np.flatnonzero(row) for row in both[1]] * 5,
-    )
+    loaded = bigloco.load_model(both[0] / "cold")
+    rows = [np.flatnonzero(row) for row in both[1]] * 5
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(loaded.recommend, rows)) == list(map(loaded.recommend, rows))

@@ -79,10 +79,8 @@ def test_hopeless_items_are_never_scored():
     rng, items = np.random.default_rng(0), np.arange(20_000, dtype=np.int32)
     factors = (rng.normal(size=(20_000, 16)) / (1 + items[:, None])).astype(np.float32)
     shelf = Shelf(factors, np.zeros(20_000, np.float32), items, items)
-    users, racks = (
-        rng.normal(size=(50, 16)).astype(np.float32),
-        Racks.of(shelf, lengths_of(factors)),
-    )
+    users = rng.normal(size=(50, 16)).astype(np.float32)
+    racks = Racks.of(shelf, lengths_of(factors))
     met = scan(users, shelf, racks, Block.empty(50), empty_heaps(50, 10))
     assert 50 <= met < 0.02 * 50 * len(racks.bias)
 
