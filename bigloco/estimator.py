@@ -128,6 +128,8 @@ class LoCo:
 
     def score(self, X: Any, y: Any = None) -> float:
         """mAP@100 over the users who have a purchase."""
+        if is_matrix(X) != (y is not None):
+            raise InputError("Pass a store alone, or matrices of likes and purchases.")
         items = self.recommend(X, DEPTH)[0]
         if y is None:
             store = _as_store(X)

@@ -77,6 +77,8 @@ def test_misuse_is_named(tall):
     fitted = bigloco.LoCo(4, 1).fit(tall.likes, tall.purchases)
     with pytest.raises(ValueError, match="no ids"):
         fitted.predict(tall.store)
+    with pytest.raises(ValueError, match="a store alone"):
+        fitted.score(tall.store, tall.purchases)
     with pytest.raises(ValueError, match="a row for each"):
         fitted.score(tall.likes, tall.purchases[:9])
     with pytest.raises(ValueError, match="not fitted"):

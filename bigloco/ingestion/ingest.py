@@ -75,19 +75,23 @@ def ingest(
                 for source in sources_of(data):
                     found.read_items(source, kind)
             found.room.check()
-            if old and min_likes == 1 and found.is_retry():
+            if old and found.is_retry():
                 log.warning(
                     "The store's last ingest read these very tables, so their values are "
                     "not added twice."
                 )
-                return {"store": target.url, **old.facts, "inputs": reader.summaries}
-            facts, changes = _build(found, writing, min_likes)
+                if min_likes == 1:
+                    return {"store": target.url, **old.facts, "inputs": reader.summaries}
+                found = Collection(runtime, reader, old)
+                found.keep_old_pairs(None)
+                found.fingerprint = old.facts["last_input"]
+            facts, changes = _build(found, writing, min_likes, needs_overlap=forget is None)
         writing.commit(facts, purge=forget is not None)
     return {"store": target.url, **facts, **changes, "inputs": reader.summaries}
 
 
 def _build(
-    found: Collection, writing: Transaction, min_likes: int
+    found: Collection, writing: Transaction, min_likes: int, needs_overlap: bool
 ) -> tuple[dict[str, Any], dict[str, int]]:
     """Write every array. Returns the store's facts, and what was left out."""
     for ids in found.ids.values():
@@ -134,7 +138,7 @@ def _build(
     facts |= {
         name: relations[name].by_user.entries if name in relations else 0 for name in RELATIONS
     }
-    facts |= _overlap(relations, users, orders["users"], required=not len(found.forgotten))
+    facts |= _overlap(relations, users, orders["users"], needs_overlap)
     facts |= {
         "sources": found.sources,
         "valued": [name for name, relation in relations.items() if relation.by_user.valued],

@@ -31,6 +31,7 @@ class Pairs:
     def __post_init__(self) -> None:
         self._spool = Spool(self.runtime.new_folder(), lambda: self.room() / self.sharing)
         self._tally = Tally()
+        self._some_lack_values = False
 
     @property
     def fields(self) -> list[str]:
@@ -40,6 +41,9 @@ class Pairs:
         if len(entries["row"]):
             self.size += len(entries["row"])
             self.names.update(entries)
+            self._some_lack_values |= "data" not in entries
+            if self._some_lack_values and "data" in self.names:
+                self.names.add("implied")
             self._tally.add(entries["row"], int(entries["row"].max()) + 1)
             self._spool.append(entries)
 

@@ -18,8 +18,7 @@ from bigloco.store.matrix import FIELDS, NO_TIME, Fields, cut_rows
 Rows = tuple[np.ndarray, Fields]
 
 PIECE = 1 << 19
-#: A missing value is NaN until its repeats are merged.
-_DEFAULTS = {"data": np.nan, "time": NO_TIME, "revision": 0}
+_DEFAULTS = {"data": 1, "time": NO_TIME, "revision": 0}
 
 
 class Spool:
@@ -118,9 +117,9 @@ def group_by_row(
 
 
 def _filled(batch: Fields, fields: list[str]) -> Fields:
-    size = len(batch["row"])
+    size, defaults = len(batch["row"]), {**_DEFAULTS, "implied": "data" not in batch}
     return {
-        field: batch[field] if field in batch else np.full(size, _DEFAULTS[field], FIELDS[field])
+        field: batch[field] if field in batch else np.full(size, defaults[field], FIELDS[field])
         for field in fields
     }
 
@@ -180,7 +179,7 @@ def merge_repeats(
 ) -> Iterator[Rows]:
     """Make one entry of each repeated pair.
 
-    Values add up, a pair with none gets 1, and the earliest time stands. With `latest_wins`, the
+    Values add up, other than implied ones, and the earliest time stands. With `latest_wins`, the
     entry with the latest time stands instead, and among equals the last.
     """
     seen, base = np.full(columns, -1, np.int64), 0
@@ -195,8 +194,6 @@ def merge_repeats(
             _fold_into_firsts(fields, repeats, firsts[repeats], latest_wins)
             indptr = offsets_of(is_first)[indptr]
             fields = {name: array[is_first] for name, array in fields.items()}
-        if "data" in fields:
-            fields["data"][np.isnan(fields["data"])] = 1
         yield indptr, fields
 
 
@@ -219,8 +216,8 @@ def _fold_into_firsts(
         np.maximum.at(winners, firsts[latest], repeats[latest])
         fields["data"] = fields["data"][winners]
     elif "data" in fields:
-        valued = ~np.isnan(fields["data"])
-        totals = np.where(valued, fields["data"], 0).astype(np.float64)
+        implied = fields.get("implied", np.zeros(len(fields["data"]), np.uint8))
+        totals = np.where(implied, 0, fields["data"]).astype(np.float64)
         np.add.at(totals, firsts, totals[repeats])
-        valued[firsts[valued[repeats]]] = True
-        fields["data"] = np.where(valued, totals, np.nan).astype(np.float32)
+        implied[firsts[implied[repeats] == 0]] = 0
+        fields["data"] = np.where(implied, 1, totals).astype(np.float32)

@@ -132,6 +132,10 @@ class Descent:
                 Side(factors, share * np.float32(penalty), share * np.float32(bias_penalty))
             )
         self.users, self.items = sides
+        if not schedule.biases:
+            # The first factor starts at the mean, which SGD is slow to reach from near zero.
+            for side, counts, sign in zip(sides, ratings.counts, (1, np.sign(mean)), strict=True):
+                side.factors[counts > 0, 0] += sign * np.sqrt(abs(mean))
 
     def run_epoch(self, of: int | None = None) -> None:
         """If the number of epochs is known, the last third cools, to remove SGD's noise."""

@@ -1,5 +1,6 @@
 """Who is to be scored: their ids, likes and exclusions, as stored arrays that any task can read."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -21,7 +22,7 @@ from bigloco.store.arrays import Array, write_array
 from bigloco.store.ids import Ids, StoredIds
 from bigloco.store.matrix import Matrix, MatrixWriter
 from bigloco.store.snapshot import Snapshot
-from bigloco.store.store import Store
+from bigloco.store.store import FRIENDS, Store
 from bigloco.tables.reader import Batch, Reader
 from bigloco.tables.schema import Schema
 from bigloco.tables.writer import unguarded
@@ -113,18 +114,33 @@ def _no_page_known(sample: list[str], known: Ids) -> InputError:
     )
 
 
+def _matched_sources(theirs: list[str], ours: list[str]) -> dict[int, int]:
+    """A store's sources among a model's: by name, then by order where either was given none."""
+    names = {name: name for name in theirs if name in ours}
+    left = [name for name in theirs if name not in names and name != FRIENDS]
+    free = [name for name in ours if name not in names and (name != FRIENDS or len(ours) == 1)]
+    for pair in zip(left, free, strict=False):
+        if len(left) == len(free) and any(re.fullmatch(r"pages\d*", name) for name in pair):
+            names[pair[0]] = pair[1]
+    if not names or (set(left) - set(names) and set(free) - set(names.values())):
+        raise InputError(
+            f"The store's sources of pages are {', '.join(theirs)}, and the model's are "
+            f"{', '.join(ours)}. Ingest with the model's names, as in --pages {ours[0]}=FILE."
+        )
+    return {theirs.index(name): ours.index(other) for name, other in names.items()}
+
+
 def store_pages(store: Store, known: Ids, sources: list[str]) -> np.ndarray:
     """For each of a store's pages, its number among a model's, or -1."""
-    theirs, ids = store.facts["sources"], store.stored_ids("pages")
-    spaces = {n: sources.index(name) for n, name in enumerate(theirs) if name in sources}
-    numbers = translate(ids, known, {0: 0} if len(sources) == len(theirs) == 1 else spaces)
+    ids = store.stored_ids("pages")
+    numbers = translate(ids, known, _matched_sources(store.facts["sources"], sources))
     if len(known) and numbers.max(initial=-1) < 0:
         raise _no_page_known(ids.load(0, min(len(ids), 3)).text.to_list(), known)
     return numbers
 
 
 def _spill(pairs: Pairs, users: int, columns: int) -> Matrix:
-    fields = [name for name in pairs.fields if name != "time"]
+    fields = [name for name in pairs.fields if name in ("indices", "data")]
     writer = MatrixWriter(pairs.runtime.new_folder(), columns, fields)
     for indptr, values in pairs.by_user(users, columns):
         writer.append(indptr, values)
@@ -198,22 +214,27 @@ def from_store(
 
 
 def without_purchases(audience: Audience, runtime: Runtime, warm: Snapshot) -> Audience:
-    """Bar what a warm model saw these users buy. For an audience from tables."""
-    users, bought = audience.users.load(), stored_purchases(warm)
-    pairs = Pairs(runtime, Room(runtime, [users]))
-    numbers = translate(input_ids(warm), users)
-    for batch in stored_entries(bought):
-        pairs.add(known_only({**batch, "row": numbers[batch["row"]]}))
-    excluded = [_spill(pairs, len(users), bought.columns)]
-    return replace(audience, items=StoredIds.open(warm, "items"), excluded=excluded)
+    """Bar what a warm model saw these users buy."""
+    users, items = audience.users.load(), audience.items.load()
+    rows = translate(input_ids(warm), users)
+    columns = items.add(StoredIds.open(warm, "items").load().text)
+    pairs = Pairs(runtime, Room(runtime, [users, items]))
+    for batch in stored_entries(stored_purchases(warm)):
+        pairs.add(known_only({"row": rows[batch["row"]], "indices": columns[batch["indices"]]}))
+    return _barring(audience, pairs, items)
+
+
+def _barring(audience: Audience, pairs: Pairs, items: Ids) -> Audience:
+    excluded = [*audience.excluded, _spill(pairs, len(audience.users), len(items))]
+    return replace(audience, items=items.save(pairs.runtime.new_folder()), excluded=excluded)
 
 
 def with_exclusions(
-    audience: Audience, runtime: Runtime, reader: Reader, table: Any, model: Snapshot
+    audience: Audience, runtime: Runtime, reader: Reader, table: Any, known: Ids
 ) -> Audience:
+    """Bar the pairs in a table. `known` holds the items of the job's models."""
     users, items = audience.users.load(), audience.items.load()
     room = Room(runtime, [users, items])
-    known = StoredIds.open(model, "items").load()
     pairs, reader.reserve = Pairs(runtime, room), room.hold
     rows = matches = 0
     for batch in reader.read(table, Schema("--exclude", ("user", "item"))):
@@ -225,5 +246,4 @@ def with_exclusions(
     room.check()
     if rows and not matches:
         log.warning("No row of --exclude has both a user being scored and an item of the model.")
-    excluded = [*audience.excluded, _spill(pairs, len(users), len(items))]
-    return replace(audience, items=items.save(runtime.new_folder()), excluded=excluded)
+    return _barring(audience, pairs, items)

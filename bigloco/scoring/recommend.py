@@ -97,10 +97,13 @@ def recommend(
                 audience = audiences.from_store(runtime, reader, models[-1], Store(data[0]), whom)
             else:
                 audience = audiences.from_tables(runtime, reader, models[-1], pages, friends)
-                if warm_model:
-                    audience = audiences.without_purchases(audience, runtime, models[0])
+            warm, lineage = models[0].facts, data[0].facts["lineage"] if data else []
+            # The store that a model was fitted on already bars its purchases.
+            if warm["reads"] == "users" and warm["trained_on"]["token"] not in lineage:
+                audience = audiences.without_purchases(audience, runtime, models[0])
             if exclude is not None:
-                audience = audiences.with_exclusions(audience, runtime, reader, exclude, models[-1])
+                known = _items_of(models)[0]
+                audience = audiences.with_exclusions(audience, runtime, reader, exclude, known)
             legs = _prepare_legs(models, audience, runtime, reader, allow, deny, item_names)
         budget.release_freed_memory()
         if not audience.size:
@@ -152,6 +155,12 @@ def _summary(audience: Audience, counts: Counter[str], target: Location | None) 
     }
 
 
+def _items_of(models: list[Snapshot]) -> tuple[Ids, list[np.ndarray]]:
+    """The items of all these models, and each model's numbers among them."""
+    every = Ids()
+    return every, [every.add(StoredIds.open(model, "items").load().text) for model in models]
+
+
 def _prepare_legs(
     models: list[Snapshot],
     audience: Audience,
@@ -162,8 +171,7 @@ def _prepare_legs(
     names: Any,
 ) -> list[Leg]:
     """Read the filters and names once, for the items of all models together."""
-    every = Ids()
-    numbers = [every.add(StoredIds.open(model, "items").load().text) for model in models]
+    every, numbers = _items_of(models)
     eligible = np.full(len(every), allow is None)
     for option, table, value in (("--allow", allow, True), ("--deny", deny, False)):
         listed = matched = 0

@@ -18,7 +18,13 @@ from bigloco.store.transaction import Transaction
 #: A block ends once its entries and rows together reach this number.
 BLOCK_SIZE = 1 << 21
 #: What an entry can have: its column, then optional value, time, and revision of the store.
-FIELDS = {"indices": np.int32, "data": np.float32, "time": np.int64, "revision": np.int32}
+FIELDS = {
+    "indices": np.int32,
+    "data": np.float32,
+    "time": np.int64,
+    "implied": np.uint8,
+    "revision": np.int32,
+}
 
 #: The time of an entry that has none. It comes before every real time.
 NO_TIME = -(2**63)

@@ -68,6 +68,10 @@ def is_header(first: list[str], rest: list[list[str]], needed: int) -> bool | No
     if above_row_names or all(re.fullmatch(_MADE_UP, word) for word in words):
         return True
 
+    stems = {re.sub(r"\d$", "", word) for word in words[:2]}  # As in person1,person2.
+    if len(stems) == 1 < len(set(words[:2])) and usual_role(stems.pop()):
+        return True
+
     plain_words = [word for word in words if not re.search(r"\d", word)]
     roles = {
         usual_role(word) or word
@@ -75,10 +79,11 @@ def is_header(first: list[str], rest: list[list[str]], needed: int) -> bool | No
         if usual_role(word) or re.search(f"{_HEADING}|{_ID_ENDING}", word)
     }
     odd = [at for at, cell in cells.items() if _stands_out(cell, below[at])]
-    # Past the first column, "person" or "Apple ID" could as well be a page.
+    # Past the first column, "person" or "AppleID" could as well be a page.
     if usual_role(words[0]) == "user" and words[0] in plain_words:
         return True
-    if any(re.search(_ID_ENDING, word) for word in words if word == words[0] or " " not in word):
+    sure = [word for word in words if word == words[0] or "_" in word or usual_role(word)]
+    if any(re.search(_ID_ENDING, word) for word in sure):
         return True
     if len(odd) + len(roles) > 1:
         return True

@@ -60,12 +60,14 @@ def test_appends_equal_one_ingest_and_follow_the_rules_for_repeats(tmp_path_fact
     assert (opened.to_scipy("likes").T.tocsr().indices == flipped.indices).all()
 
 
-def test_retrying_an_append_does_not_add_values_twice(store):
+@pytest.mark.parametrize("min_likes", [1, 2])
+def test_retrying_an_append_does_not_add_values_twice(store, min_likes):
     plays = bigloco.Source({**LIKES, "plays": [1, 2, 3]}, columns="value=plays")
     bigloco.ingest(store, bigloco.Source({**LIKES, "n": [1] * 3}, columns="value=n"), ITEMS)
-    for _ in range(2):
-        bigloco.ingest(store, plays, append=True)
-        assert pairs(store) == {("a", "p"): 2, ("a", "q"): 3, ("b", "p"): 4}
+    expected = {("a", "p"): 2, ("b", "p"): 4} | ({("a", "q"): 3} if min_likes == 1 else {})
+    for _ in range(3):
+        bigloco.ingest(store, plays, append=True, min_likes=min_likes)
+        assert pairs(store) == expected
 
 
 def test_only_the_very_same_command_is_a_retry(store, caplog):
@@ -98,11 +100,15 @@ def test_rows_without_values_never_add_up(store):
     assert pairs(store) == expected
     bigloco.ingest(store, plain, friends=friends, append=True)
     assert pairs(store) == expected
+    later = bigloco.Source({"user": ["b"], "page": ["r"], "n": [7]}, columns="value=n")
+    bigloco.ingest(store, later, append=True)
+    assert pairs(store) == expected | {("b", "r"): 7}
 
 
 def test_the_only_user_with_likes_and_purchases_can_be_forgotten(store):
     bigloco.ingest(store, LIKES, {"user": ["a", "c"], "item": ["i", "i"]})
-    assert bigloco.ingest(store, forget=["a"])["users_with_both"] == 0
+    for _ in range(2):
+        assert bigloco.ingest(store, forget=["a"])["users_with_both"] == 0
 
 
 def test_a_later_rating_without_a_time_wins(store):

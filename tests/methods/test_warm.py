@@ -224,3 +224,10 @@ def test_lfm_tuning_leaves_the_plateau_where_only_biases_remain(store, model):
     bigloco.fit(store, model, method="lfm")
     errors = (predictions(model, exact.shape) - exact)[~seen]
     assert errors.std() < 0.6 * exact.std()
+
+
+def test_lfm_without_biases_learns_from_few_ratings(store, model):
+    exact, seen = stars(40, 24)
+    bigloco.ingest(store, ratings=seen)
+    bigloco.fit(store, model, method="lfm", rank=4, penalty=1, biases=False)
+    assert np.sqrt(np.mean((predictions(model, exact.shape) - exact) ** 2)) < exact.std()

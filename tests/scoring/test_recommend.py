@@ -190,9 +190,26 @@ def test_a_table_without_a_name_takes_the_source_that_is_left(store):
     assert again["likes"] == 4
 
 
-def test_a_warm_model_never_recommends_what_its_user_bought(both):
+def test_another_stores_sources_are_matched_or_refused(store, tmp_path):
+    tags, friends = {"user": [0, 1], "tag": [7, 8]}, {"user": [2], "friend": [7]}
+    items, other = {"user": [0, 1], "item": [0, 1]}, tmp_path / "other.zarr"
+    bigloco.ingest(store, bigloco.Source(tags, "tags"), items)
+    model = bigloco.fit(store, rank=2, penalty=1)["model"]
+    bigloco.ingest(other, tags, friends=friends)
+    found = bigloco.recommend(model, store=other, top=1)
+    assert found["users_by_source"] == {"loco": 2, "popularity": 1}
+    for tables in ({"friends": friends}, {"pages": bigloco.Source(tags, "groups")}):
+        bigloco.ingest(other, overwrite=True, **tables)
+        with pytest.raises(InputError, match="the model's are tags"):
+            bigloco.recommend(model, store=other)
+
+
+def test_a_warm_model_never_recommends_what_its_user_bought(both, store):
     folder, likes, purchases = both
+    bigloco.ingest(store, likes)
+    stored = bigloco.recommend(folder / "cold", store=store, warm_model=folder / "warm", top=16)
     found = lists(bigloco.recommend(folder / "cold", likes, warm_model=folder / "warm", top=16))
+    assert found == lists(stored)
     loaded = bigloco.load_model(folder / "warm")
     for user in range(130):
         assert set(found[user]) == set(np.flatnonzero(purchases[user] == 0))
@@ -214,6 +231,11 @@ def test_our_own_csv_can_be_read_back(store, tmp_path):
     assert set(allowed["item"].to_pylist()) == {"'@y"}
     warm = bigloco.fit(store, tmp_path / "warm", method="als")["model"]
     assert bigloco.predict(warm, seen)["rows_by_source"]["als"] == 1
+    bigloco.ingest(store, items={"user": ["=bob"], "item": ["=new"]}, append=True)
+    bigloco.update(warm, store)
+    both, everything = {"store": store, "warm_model": warm}, tmp_path / "all.csv"
+    bigloco.recommend(model, **both, users=["@ann"], allow=["=new"], out=everything)
+    assert bigloco.recommend(model, **both, users=["@ann"], exclude=everything)["rows"] == 2
     assert bigloco.ingest(store, forget=seen)["users"] == 2
 
 

@@ -210,10 +210,15 @@ def test_unknown_headings_are_judged_by_the_rows_below(read):
             read(text)
 
 
-@pytest.mark.parametrize("page", ["person", "Apple ID"])
+@pytest.mark.parametrize("page", ["person", "Apple ID", "AppleID"])
 def test_a_page_named_like_a_heading_is_asked_about(read, page):
     with pytest.raises(InputError, match="--header or --no-header"):
         read(f"zed,{page}\nalice,jazz\nbob,rock\n")
+
+
+@pytest.mark.parametrize("header", ["user_id1,user_id2", "user_id_1,user_id_2", "person1,person2"])
+def test_numbered_headings_of_friends(read, header):
+    assert read(f"{header}\nann,bob\nbob,cy\n", schema.FRIENDS) == [("ann", "bob"), ("bob", "cy")]
 
 
 def test_a_heading_may_recur_as_an_id(read):
