@@ -128,13 +128,20 @@ def look_up(
     When adding, the caller leaves room for every string. Returns the new number of strings.
     """
     last = len(hashes) - 1
+    for i in range(len(hashes)):  # Guess by the hashes alone, to know what to fetch ahead.
+        prefetch(slots, _home(slots, hashes[min(i + _AHEAD, last)]))
+        at = _home(slots, hashes[i])
+        while (slots[at] != 0) & (slots[at] >> _HALF != hashes[i] >> _HALF):
+            at = at + 1 if at + 1 < len(slots) else 0
+        out[i] = np.int64(slots[at] & _LOW) - 1
     for i in range(len(hashes)):
-        # A look-up touches a slot, an offset and the text: fetch each a few strings ahead.
-        prefetch(slots, _home(slots, hashes[min(i + 2 * _AHEAD, last)]))
-        prefetch(known.offsets, slots[_home(slots, hashes[min(i + _AHEAD, last)])] & _LOW)
-        soon: Any = np.int64(slots[_home(slots, hashes[min(i + _AHEAD // 2, last)])] & _LOW)
-        prefetch(known.data, known.offsets[max(soon - 1, 0)])
-
+        later = min(i + _AHEAD, last)
+        prefetch(slots, _home(slots, hashes[later]))
+        prefetch(known.offsets, out[later])
+        prefetch(spaces, out[later])
+        prefetch(known.data, known.offsets[max(out[min(i + _AHEAD // 2, last)], 0)])
+        if out[i] >= 0 and spaces[out[i]] == space and _equal(known, out[i], text, i):
+            continue
         tag, at, number = hashes[i] >> _HALF, _home(slots, hashes[i]), -1
         while slots[at] and number < 0:
             other: Any = np.int64(slots[at] & _LOW) - 1
@@ -148,7 +155,7 @@ def look_up(
         if number < 0 and add:
             number, end = size, known.offsets[size]
             for byte in range(text.offsets[i], text.offsets[i + 1]):
-                known.data[end] = text.data[byte]
+                known.data[np.uint64(end)] = text.data[np.uint64(byte)]
                 end += 1
             size += 1
             known.offsets[size], spaces[number] = end, space
