@@ -72,11 +72,20 @@ class Bench:
 
     def ours(self, job: str, name: str, *, once: bool = False, **options) -> dict:
         """Time a whole process, from the files on disk to the files on disk."""
-        runs = [measure(self.command(name, options)) for _ in range(1 if once else self.repeats)]
-        middle = sorted(runs, key=lambda run: run.seconds)[(len(runs) - 1) // 2]
-        return self.record(
-            job, "bigloco", middle.seconds, max(run.peak_bytes for run in runs), middle.result
-        )
+        return self.by_turns(name, {job: options}, 1 if once else self.repeats)[0]
+
+    def by_turns(self, name: str, jobs: dict[str, dict], repeats: int) -> list[dict]:
+        """Each job's median run. They take turns, so that a change in the machine meets all."""
+        rounds = [
+            [measure(self.command(name, options)) for options in jobs.values()]
+            for _ in range(repeats)
+        ]
+        recorded = []
+        for job, runs in zip(jobs, zip(*rounds, strict=True), strict=True):
+            middle = sorted(runs, key=lambda run: run.seconds)[(repeats - 1) // 2]
+            peak = max(run.peak_bytes for run in runs)
+            recorded.append(self.record(job, "bigloco", middle.seconds, peak, middle.result))
+        return recorded
 
     def api(self, job: str, name: str, **options) -> dict:
         """Time one Python call, in a process that has already imported it."""

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -219,25 +220,27 @@ def cluster(bench: Bench) -> None:
         files = np.sum([(one.read_chars, one.write_chars) for one in counters], axis=0)
         return np.append(files, psutil.net_io_counters(pernic=True)["lo"].bytes_sent)
 
-    store, environment = bench.store("tall"), dict(os.environ)
-    for count in (1, 2):
-        with LocalCluster(
-            n_workers=count, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
-        ) as local:
-            pids = [nanny.pid for nanny in local.workers.values()]
-            options = {"store": store, "scheduler": local.scheduler_address, **FIXED}
-            marks = [moved(pids)]
-            for passes in (2, 2, 4):
-                bench.untimed("fit", max_passes=passes, tolerance=1e-12, **options)
-                marks.append(moved(pids))
-            read, written, sent = np.diff(marks, 2, axis=0)[-1] / 2e6
-            timed = bench.ours(f"{count} worker{'s' * (count > 1)}", "fit", **options)
-            bench.note(
-                timed,
-                f"a pass reads {read:.0f} MB, writes {written:.0f} MB and sends {sent:.1f} MB",
-            )
-        os.environ.clear()  # A nanny leaves its thread limits behind.
-        os.environ.update(environment)
+    def traffic(local: LocalCluster, options: dict) -> str:
+        pids = [nanny.pid for nanny in local.workers.values()]
+        marks = [moved(pids)]
+        for passes in (2, 2, 4):
+            bench.untimed("fit", max_passes=passes, tolerance=1e-12, **options)
+            marks.append(moved(pids))
+        read, written, sent = np.diff(marks, 2, axis=0)[-1] / 2e6
+        return f"a pass reads {read:.0f} MB, writes {written:.0f} MB and sends {sent:.1f} MB"
+
+    store, environment, jobs, notes = bench.store("tall"), dict(os.environ), {}, []
+    private = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with ExitStack() as stack:
+        for count, job in ((1, "1 worker"), (2, "2 workers")):
+            local = LocalCluster(n_workers=count, threads_per_worker=1, **private)
+            stack.enter_context(local)
+            os.environ.clear()  # A nanny leaves its thread limits behind.
+            os.environ.update(environment)
+            jobs[job] = {"store": store, "scheduler": local.scheduler_address, **FIXED}
+            notes.append(traffic(local, jobs[job]))
+        for timed, note in zip(bench.by_turns("fit", jobs, bench.repeats), notes, strict=True):
+            bench.note(timed, note)
 
 
 def kernel(bench: Bench) -> None:
