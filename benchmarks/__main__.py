@@ -50,7 +50,7 @@ def main(
         saved.write_text(json.dumps(results))
         click.echo(f"\n## {name}\n\n{SUITES[name].__doc__}\n\n{tables.markdown(bench.rows)}")
     if plot:
-        tables.plot([row for rows in results.values() for row in rows], plot)
+        tables.plot([row for name in SUITES for row in results.get(name, [])], plot)
 
 
 main()
