@@ -8,7 +8,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from benchmarks import shapes
-from benchmarks.measure import measure
+from benchmarks.measure import Measurement, measure
 
 
 def flags(options: dict) -> list[str]:
@@ -72,20 +72,13 @@ class Bench:
 
     def ours(self, job: str, name: str, *, once: bool = False, **options) -> dict:
         """Time a whole process, from the files on disk to the files on disk."""
-        return self.by_turns(name, {job: options}, 1 if once else self.repeats)[0]
+        runs = [measure(self.command(name, options)) for _ in range(1 if once else self.repeats)]
+        return self.median(job, runs)
 
-    def by_turns(self, name: str, jobs: dict[str, dict], repeats: int) -> list[dict]:
-        """Each job's median run. They take turns, so that a change in the machine meets all."""
-        rounds = [
-            [measure(self.command(name, options)) for options in jobs.values()]
-            for _ in range(repeats)
-        ]
-        recorded = []
-        for job, runs in zip(jobs, zip(*rounds, strict=True), strict=True):
-            middle = sorted(runs, key=lambda run: run.seconds)[(repeats - 1) // 2]
-            peak = max(run.peak_bytes for run in runs)
-            recorded.append(self.record(job, "bigloco", middle.seconds, peak, middle.result))
-        return recorded
+    def median(self, job: str, runs: list[Measurement]) -> dict:
+        middle = sorted(runs, key=lambda run: run.seconds)[(len(runs) - 1) // 2]
+        peak = max(run.peak_bytes for run in runs)
+        return self.record(job, "bigloco", middle.seconds, peak, middle.result)
 
     def api(self, job: str, name: str, **options) -> dict:
         """Time one Python call, in a process that has already imported it."""

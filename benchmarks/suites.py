@@ -6,7 +6,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +14,7 @@ import pyarrow.parquet as pq
 
 from benchmarks import shapes
 from benchmarks.bench import Bench
+from benchmarks.measure import measure
 
 THREE = ("wide", "tall", "square")
 FIXED = {"rank": 100, "penalty": 1}
@@ -223,24 +223,26 @@ def cluster(bench: Bench) -> None:
     def traffic(local: LocalCluster, options: dict) -> str:
         pids = [nanny.pid for nanny in local.workers.values()]
         marks = [moved(pids)]
-        for passes in (2, 2, 4):
+        for passes in (2, 4):
             bench.untimed("fit", max_passes=passes, tolerance=1e-12, **options)
             marks.append(moved(pids))
         read, written, sent = np.diff(marks, 2, axis=0)[-1] / 2e6
         return f"a pass reads {read:.0f} MB, writes {written:.0f} MB and sends {sent:.1f} MB"
 
-    store, environment, jobs, notes = bench.store("tall"), dict(os.environ), {}, []
+    store, environment = bench.store("tall"), dict(os.environ)
     private = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with ExitStack() as stack:
-        for count, job in ((1, "1 worker"), (2, "2 workers")):
-            local = LocalCluster(n_workers=count, threads_per_worker=1, **private)
-            stack.enter_context(local)
+    runs, notes = {1: [], 2: []}, {}
+    # The sizes take turns, so that a change in the machine's speed meets both.
+    for count in [*runs] * bench.repeats:
+        with LocalCluster(n_workers=count, threads_per_worker=1, **private) as local:
             os.environ.clear()  # A nanny leaves its thread limits behind.
             os.environ.update(environment)
-            jobs[job] = {"store": store, "scheduler": local.scheduler_address, **FIXED}
-            notes.append(traffic(local, jobs[job]))
-        for timed, note in zip(bench.by_turns("fit", jobs, bench.repeats), notes, strict=True):
-            bench.note(timed, note)
+            options = {"store": store, "scheduler": local.scheduler_address, **FIXED}
+            bench.untimed("fit", max_passes=2, **options)  # Workers import and load kernels.
+            notes[count] = notes.get(count) or traffic(local, options)
+            runs[count].append(measure(bench.command("fit", options)))
+    for count, job in ((1, "1 worker"), (2, "2 workers")):
+        bench.note(bench.median(job, runs[count]), notes[count])
 
 
 def kernel(bench: Bench) -> None:

@@ -19,7 +19,6 @@ from bigloco.store.store import FRIENDS, RELATIONS, Store
 from bigloco.tables.reader import Batch, Reader
 from bigloco.tables.schema import Schema
 from bigloco.tables.source import Source
-from bigloco.tables.writer import unguarded
 
 _KINDS = ("users", "pages", "items")
 
@@ -48,7 +47,7 @@ class Collection:
             np.arange(self.settled[kind], dtype=np.int32) for kind in ("users", "pages")
         )
         for batch in self.reader.read(forget, Schema("--forget", ("user",))):
-            listed = unguarded(batch["user"], self.ids["users"])
+            listed = batch["user"]
             found = self.ids["users"].find(listed)
             users[found[found >= 0]] = -1
             self._remember("--forget", batch)

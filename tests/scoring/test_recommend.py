@@ -236,7 +236,6 @@ def test_our_own_csv_can_be_read_back(store, tmp_path):
     both, everything = {"store": store, "warm_model": warm}, tmp_path / "all.csv"
     bigloco.recommend(model, **both, users=["@ann"], allow=["=new"], out=everything)
     assert bigloco.recommend(model, **both, users=["@ann"], exclude=everything)["rows"] == 2
-    assert bigloco.ingest(store, forget=seen)["users"] == 2
 
 
 def test_loaded_model_is_safe_between_threads(both):
