@@ -22,6 +22,7 @@ from bigloco.methods.regression import (
     ridge_mapping,
     scatter_tile,
     solve_tile,
+    with_bias_share,
 )
 from bigloco.methods.training import Training
 from bigloco.methods.weights import buyer_weights_of
@@ -208,14 +209,18 @@ def _update_sums(
         buyers = purchases.by_thing.counts()
         penalty = penalties(np.array(facts["singular_values"]), settings)
         weights = pool_weights(totals, buyers, facts["users"])
-        mapping = ridge_mapping(
-            sums.moments.gram, penalty, settings, lambda: scatter_tile(0, cross, totals, weights)[0]
-        ).astype(np.float32)
+        share = settings["intercept"]
+        whole = ridge_mapping(
+            sums.moments.gram,
+            penalty,
+            bool(share),
+            settings.get("pooling"),
+            lambda: scatter_tile(0, cross, totals, weights)[0],
+        )
+        mapping = with_bias_share(whole, share).astype(np.float32)
         factors, bias = solve_tile(mapping, 0, cross, totals, item_damping(buyers, settings))
         fresh = Model(*popularity_of(store, buyers, facts["users"]), moments=sums.moments)
-        save_parts(
-            replace(fresh, bias=bias[:, 0] if settings["intercept"] else None), writing, runtime
-        )
+        save_parts(replace(fresh, bias=bias[:, 0] if share else None), writing, runtime)
         writing.write("factors/items", factors)
         writing.copy(store.stored_ids("items").arrays("items"), runtime)
         writing.carry_over([name for name in old.arrays() if name not in writing.arrays])

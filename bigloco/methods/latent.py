@@ -90,7 +90,8 @@ class _Trainer:
             axes = {"penalty": _penalty_axis(ratings)}
             # Too high a penalty leaves only the biases: a plateau that a climb would not leave.
             values = axes["penalty"].values
-            starts = values[12:3:-4] if ratings.groups == 1 else [axes["penalty"].start]
+            at = values.index(axes["penalty"].start)
+            starts = [values[at - step] for step in ((0, 4, 8) if ratings.groups == 1 else (0,))]
             grid = [{**one, "penalty": start} for one in grid for start in starts]
         best = search.climb(max(grid, key=search.mean), axes)
         trials = [

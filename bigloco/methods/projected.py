@@ -18,6 +18,7 @@ from bigloco.methods.regression import (
     ridge_mapping,
     scatter_tile,
     solve_tile,
+    with_bias_share,
 )
 from bigloco.methods.training import Sample, Training
 from bigloco.methods.trials import ItemSide, embed, vector_lists
@@ -32,7 +33,8 @@ class Projected(Method):
 
     def __init__(self, data: Training, rank: int, *, scored: bool = False) -> None:
         super().__init__(data, rank, scored=scored)
-        self._embedded, self._catalogue = Latest(), Latest()
+        self._embedded = Latest()
+        self._catalogue = Latest()
         self._regression = Latest()
         self._scatter = Latest()
         self._mapping = Latest()
@@ -58,10 +60,9 @@ class Projected(Method):
         scatter = partial(self._scatter.get, moments, partial(self.scatter, moments))
         penalty, share = self.penalties(settings), settings["intercept"]
         # Trials that differ only in damping, or in how much of the bias they keep, share it.
-        shared = {"pooling": settings.get("pooling"), "intercept": bool(share)}
-        solve = partial(ridge_mapping, moments.gram, penalty, shared, scatter)
-        whole = self._mapping.get((moments, penalty.tobytes(), *shared.values()), solve)
-        return np.vstack([whole[:-1], whole[-1] * share])
+        form = (bool(share), settings.get("pooling"))
+        solve = partial(ridge_mapping, moments.gram, penalty, *form, scatter)
+        return with_bias_share(self._mapping.get((moments, penalty.tobytes(), form), solve), share)
 
     def penalties(self, settings: Settings) -> np.ndarray:
         return penalties(self.basis.values[: self.rank_of(settings)], settings)

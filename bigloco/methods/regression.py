@@ -50,11 +50,11 @@ def scatter_tile(
 
 
 def ridge_mapping(
-    gram: np.ndarray, penalty: np.ndarray, settings: dict[str, Any], scatter: Scatter
+    gram: np.ndarray, penalty: np.ndarray, intercept: bool, pooling: float | None, scatter: Scatter
 ) -> np.ndarray:
     """A⁻¹ for A = EᵀE + diag(penalty), on the first len(penalty) features and the constant.
 
-    An intercept of 0 leaves the constant out; otherwise that share of the fitted bias is kept.
+    Without an intercept, the constant is left out.
 
     With pooling it is A⁻¹ − (A + scatter / pooling)⁻¹. That keeps the directions in which likes
     predict many items and shrinks those no stronger than noise, much as Breiman and Friedman's
@@ -62,8 +62,8 @@ def ridge_mapping(
     """
     size, users = len(penalty), gram[-1, -1]
     block, sums = gram[:size, :size] + np.diag(penalty), gram[:size, -1]
-    out = _bordered_inverse(block, sums, users if settings["intercept"] else 0)
-    if pooling := settings.get("pooling"):
+    out = _bordered_inverse(block, sums, users if intercept else 0)
+    if pooling:
         pooled, centred = scatter() / max(pooling, 1e-6), bool(out[-1, -1])
         mean = sums / users * centred
         edge = np.outer(mean, pooled[:size, -1] - mean * pooled[-1, -1] / 2)
@@ -71,8 +71,12 @@ def ridge_mapping(
             block + pooled[:size, :size] - edge - edge.T, sums, users * centred
         )
         out[-1, -1] += centred / users
-    out[-1] *= settings["intercept"]
     return out
+
+
+def with_bias_share(mapping: np.ndarray, share: float) -> np.ndarray:
+    """A copy of the mapping that keeps this share of the fitted bias."""
+    return np.vstack([mapping[:-1], mapping[-1] * share])
 
 
 def _bordered_inverse(block: np.ndarray, sums: np.ndarray, users: float) -> np.ndarray:

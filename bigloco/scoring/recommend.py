@@ -101,10 +101,9 @@ def recommend(
             # The store that a model was fitted on already bars its purchases.
             if warm["reads"] == "users" and warm["trained_on"]["token"] not in lineage:
                 audience = audiences.without_purchases(audience, runtime, models[0])
-            if exclude is not None:
-                known = _items_of(models)[0]
-                audience = audiences.with_exclusions(audience, runtime, reader, exclude, known)
-            legs = _prepare_legs(models, audience, runtime, reader, allow, deny, item_names)
+            audience, legs = _apply_filters(
+                models, audience, runtime, reader, allow, deny, exclude, item_names
+            )
         budget.release_freed_memory()
         if not audience.size:
             hint = (
@@ -155,23 +154,21 @@ def _summary(audience: Audience, counts: Counter[str], target: Location | None) 
     }
 
 
-def _items_of(models: list[Snapshot]) -> tuple[Ids, list[np.ndarray]]:
-    """The items of all these models, and each model's numbers among them."""
-    every = Ids()
-    return every, [every.add(StoredIds.open(model, "items").load().text) for model in models]
-
-
-def _prepare_legs(
+def _apply_filters(
     models: list[Snapshot],
     audience: Audience,
     runtime: Runtime,
     reader: Reader,
     allow: Any,
     deny: Any,
+    exclude: Any,
     names: Any,
-) -> list[Leg]:
+) -> tuple[Audience, list[Leg]]:
     """Read the filters and names once, for the items of all models together."""
-    every, numbers = _items_of(models)
+    every = Ids()
+    numbers = [every.add(StoredIds.open(model, "items").load().text) for model in models]
+    if exclude is not None:
+        audience = audiences.with_exclusions(audience, runtime, reader, exclude, every)
     eligible = np.full(len(every), allow is None)
     for option, table, value in (("--allow", allow, True), ("--deny", deny, False)):
         listed = matched = 0
@@ -210,4 +207,4 @@ def _prepare_legs(
         if named:
             leg = replace(leg, item_names=Ids(named.take(mine)).save(runtime.new_folder()))
         legs.append(leg)
-    return legs
+    return audience, legs
