@@ -14,10 +14,10 @@ from benchmarks.public import choice_of_sets, ingest_present
 from benchmarks.tables import table
 from bigloco.evaluation import splits
 from bigloco.kernels.block import Block
-from bigloco.methods.training import Training
 from bigloco.options import FitOptions
 from bigloco.runtime.executor import open_runtime
 from bigloco.scoring.metrics import average_precision, hits
+from bigloco.training.data import Training
 
 PAPER = {
     "weighting": "paper",
@@ -72,7 +72,7 @@ def cold_start(stores: dict[str, Path], folds: int, peer_folds: int) -> str:
     for name, path in stores.items():
         store, cells = bigloco.open_store(path), {}
         for label, options in OURS.items():
-            if label != "friend votes" or "friends" in store.facts["sources"]:
+            if label != "friend votes" or "friends" in store.facts.sources:
                 result = bigloco.evaluate(path, run_folds=folds, **{"method": "loco", **options})
                 cells[label] = next(iter(result["methods"].values()))["metrics"]["map@100"]
         with open_runtime() as runtime:

@@ -39,7 +39,7 @@ def kernel(store: str) -> dict:
     from bigloco.kernels.vectors import aligned_zeros, lanes_of
 
     likes = bigloco.open_store(store).relation("likes")
-    matrix = min(likes.by_user, likes.by_thing, key=lambda one: one.columns)
+    matrix = min(likes.by_user, likes.by_column, key=lambda one: one.columns)
     blocks = [block for _, block in matrix.blocks()]
     slabs = [[aligned_zeros(matrix.columns, 32) for _ in range(2)] for _ in range(2)]
     streams = np.ones((2, 2, min(matrix.entries, 50_000_000)), np.float32)

@@ -6,21 +6,21 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from bigloco.demonstration import demo
     from bigloco.errors import BiglocoError
     from bigloco.estimator import LoCo
-    from bigloco.evaluation.evaluate import evaluate
-    from bigloco.fitting import fit
-    from bigloco.ingestion.ingest import ingest
-    from bigloco.scoring.explain import explain
-    from bigloco.scoring.export import export
-    from bigloco.scoring.online import Recommender, load_model
-    from bigloco.scoring.predict import predict
-    from bigloco.scoring.recommend import recommend
-    from bigloco.store.inspection import info, verify
+    from bigloco.jobs.demo import demo
+    from bigloco.jobs.evaluate import evaluate
+    from bigloco.jobs.explain import explain
+    from bigloco.jobs.export import export
+    from bigloco.jobs.fit import fit
+    from bigloco.jobs.ingest import ingest
+    from bigloco.jobs.inspection import info, verify
+    from bigloco.jobs.predict import predict
+    from bigloco.jobs.recommend import recommend
+    from bigloco.jobs.update import update
+    from bigloco.serving.recommender import Recommender, load_model
     from bigloco.store.store import Store, open_store
     from bigloco.tables.source import Source
-    from bigloco.updating import update
 
 __all__ = [
     "BiglocoError", "LoCo", "Recommender", "Source", "Store", "demo", "evaluate", "explain",
@@ -32,22 +32,22 @@ __all__ = [
 _HOMES = {
     "BiglocoError": "errors",
     "LoCo": "estimator",
-    "Recommender": "scoring.online",
+    "Recommender": "serving.recommender",
     "Source": "tables.source",
     "Store": "store.store",
-    "demo": "demonstration",
-    "evaluate": "evaluation.evaluate",
-    "explain": "scoring.explain",
-    "export": "scoring.export",
-    "fit": "fitting",
-    "info": "store.inspection",
-    "ingest": "ingestion.ingest",
-    "load_model": "scoring.online",
+    "demo": "jobs.demo",
+    "evaluate": "jobs.evaluate",
+    "explain": "jobs.explain",
+    "export": "jobs.export",
+    "fit": "jobs.fit",
+    "info": "jobs.inspection",
+    "ingest": "jobs.ingest",
+    "load_model": "serving.recommender",
     "open_store": "store.store",
-    "predict": "scoring.predict",
-    "recommend": "scoring.recommend",
-    "update": "updating",
-    "verify": "store.inspection",
+    "predict": "jobs.predict",
+    "recommend": "jobs.recommend",
+    "update": "jobs.update",
+    "verify": "jobs.inspection",
 }
 
 

@@ -9,13 +9,14 @@ import numpy as np
 import scipy.sparse
 
 from bigloco.errors import BiglocoError, InputError
-from bigloco.fitting import fit
-from bigloco.ingestion.ingest import ingest
 from bigloco.ingestion.pairs import inverse
+from bigloco.jobs.fit import fit
+from bigloco.jobs.ingest import ingest
 from bigloco.kernels.block import Block
-from bigloco.scoring.audience import renumbered, store_pages, translate
+from bigloco.model.model import Inputs
 from bigloco.scoring.metrics import DEPTH, average_precision, hits
-from bigloco.scoring.online import load_model
+from bigloco.serving.recommender import load_model
+from bigloco.serving.users import renumbered, store_pages, translate
 from bigloco.store.ids import Ids
 from bigloco.store.store import Store, open_store
 from bigloco.tables.matrices import is_matrix, matrix_blocks
@@ -77,30 +78,30 @@ class LoCo:
                 ingest(store, X, y, memory=self.memory, threads=self.threads)
             self.facts_ = fit(store, Path(folder, "model.zarr"), **self.get_params())
             model = load_model(Path(folder, "model.zarr"))
-        if model.facts["reads"] != "pages":
+        if model.facts.is_warm:
             raise InputError(
                 f"The estimator predicts from likes, which {self.method} does not read."
             )
-        self.n_features_in_ = X.shape[1] if from_matrices else model.facts["pages"]
-        self.n_items_ = y.shape[1] if from_matrices else model.facts["items"]
+        self.n_features_in_ = X.shape[1] if from_matrices else model.facts.pages
+        self.n_items_ = y.shape[1] if from_matrices else model.facts.items
         self._pages = inverse(_columns(model.inputs, from_matrices), self.n_features_in_)
         self._has_ids = not from_matrices
         self._items, self.model_ = _columns(model.items, from_matrices), model
         return self
 
-    def _rows(self, X: Any) -> Block:
+    def _rows(self, X: Any) -> Inputs:
         if not hasattr(self, "model_"):
             raise NotFittedError("This LoCo is not fitted yet. Call fit first.")
         if is_matrix(X):
-            return renumbered(_as_block(X, self.n_features_in_), self._pages)
+            return Inputs.of(likes=renumbered(_as_block(X, self.n_features_in_), self._pages))
         store, model = _as_store(X), self.model_
         if not self._has_ids:
             raise InputError(
                 "This LoCo was fitted on matrices, so it has no ids to match with a store's. "
                 "Pass a matrix with the same columns."
             )
-        pages = store_pages(store, model.inputs, model.facts["sources"])
-        return renumbered(store.relation("likes").by_user.load(), pages)
+        pages = store_pages(store, model.inputs, model.facts.sources)
+        return Inputs.of(likes=renumbered(store.relation("likes").by_user.load(), pages))
 
     def transform(self, X: Any) -> np.ndarray:
         """Users × rank: their embeddings."""

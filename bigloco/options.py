@@ -8,21 +8,21 @@ from bigloco.errors import InputError
 
 #: Each method's module and class, in `bigloco.methods`.
 METHODS = {
-    "loco": "loco.Loco",
-    "loco-kernel": "kernel.KernelLoco",
-    "popularity": "neighbourhood.Popularity",
-    "social": "neighbourhood.Social",
-    "cos-cos": "neighbourhood.CosCos",
-    "cbf-knn": "cbf_knn.CbfKnn",
-    "bpr-linmap": "bpr_linmap.BprLinMap",
+    "loco": "cold.loco.Loco",
+    "loco-kernel": "cold.loco_kernel.KernelLoco",
+    "popularity": "cold.neighbourhood.Popularity",
+    "social": "cold.neighbourhood.Social",
+    "cos-cos": "cold.neighbourhood.CosCos",
+    "cbf-knn": "cold.cbf_knn.CbfKnn",
+    "bpr-linmap": "cold.bpr_linmap.BprLinMap",
     "cmf": "alternating.Cmf",
-    "ridge": "ridge.Ridge",
-    "svd": "truncated_svd.TruncatedSvd",
+    "ridge": "cold.ridge.Ridge",
+    "svd": "warm.svd.TruncatedSvd",
     "als": "alternating.Als",
-    "lfm": "latent.Lfm",
-    "pmf": "latent.Pmf",
-    "user-knn": "knn.UserKnn",
-    "item-knn": "knn.ItemKnn",
+    "lfm": "warm.latent.Lfm",
+    "pmf": "warm.latent.Pmf",
+    "user-knn": "warm.knn.UserKnn",
+    "item-knn": "warm.knn.ItemKnn",
 }
 WEIGHTINGS = ("balanced", "paper", "none")
 SPLITS = ("users", "time", "ratings")

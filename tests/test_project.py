@@ -21,8 +21,8 @@ from tests.support import ROOT, planted
 
 #: Each imports only from those after it.
 LAYERS = [
-    "cli", "demonstration", "estimator", "evaluation", "updating", "fitting", "methods", "scoring",
-    "model", "linalg", "ingestion", "tables", "store", "runtime", "kernels", "options", "errors",
+    "cli", "estimator", "jobs", "evaluation", "serving", "methods", "training", "scoring", "model",
+    "linalg", "ingestion", "tables", "store", "runtime", "kernels", "configs", "options", "errors",
 ]  # fmt: skip
 
 

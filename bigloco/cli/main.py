@@ -4,7 +4,7 @@ import gc
 import os
 import signal
 
-from bigloco.cli.commands import cli
+from bigloco.cli.app import cli
 
 
 def main() -> None:

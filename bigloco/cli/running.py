@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from bigloco.cli.display import printable
+from bigloco.cli.text import printable
 from bigloco.errors import BiglocoError
 from bigloco.runtime import progress
 

@@ -10,7 +10,7 @@ from scipy.special import stdtrit
 from bigloco.evaluation.splits import Fold
 from bigloco.model.model import Model
 from bigloco.scoring.metrics import DEPTH, all_metrics
-from bigloco.scoring.predict import Predictor
+from bigloco.scoring.predictor import Predictor
 from bigloco.scoring.scorer import Scorer
 
 MAP = f"map@{DEPTH}"
@@ -72,7 +72,7 @@ def judge(model: Model, fold: Fold) -> Results:
     scorer, results = Scorer(model), Results()
     shown = np.zeros(len(model.order) + 1, bool)
     for sample in fold.samples():
-        ranking = scorer.top(sample.inputs(model.facts["reads"]), DEPTH, sample.seen)
+        ranking = scorer.top(sample.inputs, DEPTH, sample.seen)
         metrics = all_metrics(ranking.items, sample.truth)
         for name, values in metrics.items():
             results.metrics[name].add(values)
@@ -82,7 +82,7 @@ def judge(model: Model, fold: Fold) -> Results:
         for label, mask in (masks | {"known": ranking.known, "unknown": ~ranking.known}).items():
             results.groups[label].add(metrics[MAP][mask])
     results.metrics[f"coverage@{_COVERAGE_DEPTH}"].add(shown[:-1].mean(keepdims=True))
-    if fold.ratings and "rating_scale" in model.facts:
+    if fold.ratings and model.report.rating_scale:
         predict, squared = Predictor(scorer), Mean()
         for first, block in fold.ratings.by_user.blocks():
             errors = predict(block.row_of_entries() + first, block.indices)[0] - block.values

@@ -8,10 +8,10 @@ import numpy as np
 
 from bigloco.errors import InputError
 from bigloco.kernels.text import Text
-from bigloco.methods.training import Bucket, Rule, Sample, Training
 from bigloco.runtime.progress import log
 from bigloco.store.matrix import NO_TIME, Matrix
 from bigloco.store.store import Relation
+from bigloco.training.data import Bucket, Rule, Sample, Training
 
 _LIKES_PER_SAMPLE, _USERS_PER_SAMPLE = 500_000, 10_000
 
@@ -62,12 +62,12 @@ def by_time(data: Training, folds: int, before: Any) -> Iterator[Fold]:
 
     Without `before`, the later half of the users is cut into one period for each fold.
     """
-    if "purchases" not in data.store.facts["timed"]:
+    if "purchases" not in data.store.facts.timed:
         raise InputError(
             "--split time needs a time for every purchase. Ingest them with "
             "--items-columns time=COLUMN, as ISO text or epoch numbers."
         )
-    if {"likes", "purchases"}.intersection(data.store.facts["valued"]):
+    if {"likes", "purchases"}.intersection(data.store.facts.valued):
         log.warning("Values are sums over all time, so this split ignores those that have times.")
     purchases = data.store.relation("purchases")
     firsts = _first_times(purchases.by_user)

@@ -65,13 +65,13 @@ class Merged:
             known_only({**one, "indices": numbers[one["indices"]]}) for one in entries_of(pieces)
         )
         thing = f"by_{RELATIONS[self.name]}"
-        by_thing, counts = self._transpose(
+        by_column, counts = self._transpose(
             writing, thing, renumbered, self.column_counts[order], users
         )
         by_user, _ = self._transpose(
-            writing, "by_user", stored_entries(by_thing), counts, len(order)
+            writing, "by_user", stored_entries(by_column), counts, len(order)
         )
-        return Relation(by_user, by_thing)
+        return Relation(by_user, by_column)
 
     def _transpose(
         self,

@@ -7,8 +7,8 @@ import numpy as np
 
 from bigloco.errors import InputError
 from bigloco.ingestion.building import stored_entries
+from bigloco.ingestion.id_budget import IdBudget
 from bigloco.ingestion.pairs import Pairs, entries, known_only
-from bigloco.ingestion.room import Room
 from bigloco.kernels.text import Text
 from bigloco.runtime.executor import Runtime
 from bigloco.runtime.progress import log
@@ -31,9 +31,9 @@ class Collection:
         self.ids = {kind: old.stored_ids(kind).load() if old else Ids() for kind in _KINDS}
         #: How many ids of each kind the old store had.
         self.settled = {kind: len(ids) for kind, ids in self.ids.items()}
-        self.sources: list[str] = list(old.facts["sources"]) if old else []
-        self.revision = old.facts["revision"] + 1 if old else 0
-        self.room = Room(runtime, list(self.ids.values()))
+        self.sources: list[str] = list(old.facts.sources) if old else []
+        self.revision = old.facts.revision + 1 if old else 0
+        self.room = IdBudget(runtime, list(self.ids.values()))
         reader.reserve = self.room.hold
         self.pairs = {name: Pairs(runtime, self.room, sharing=2) for name in RELATIONS}
         self.forgotten = np.zeros(0, np.intp)
@@ -68,7 +68,7 @@ class Collection:
                 )
 
     def read_pages(self, source: Source, schema: Schema, space: int, mutual: bool) -> None:
-        if self.old and self.old.facts["sources"] and space >= len(self.old.facts["sources"]):
+        if self.old and self.old.facts.sources and space >= len(self.old.facts.sources):
             log.warning(
                 f"{source.label} starts a new source, {self.sources[space]!r}, with ids of its "
                 f"own. To add to an old one instead, write --pages {self.sources[0]}=FILE."
@@ -121,7 +121,7 @@ class Collection:
     def is_retry(self) -> bool:
         """Whether this repeats the store's last change, and would add to its values again."""
         summed = any("data" in self.pairs[name].names for name in ("likes", "purchases"))
-        return bool(self.old and summed and self.fingerprint == self.old.facts["last_input"])
+        return bool(self.old and summed and self.fingerprint == self.old.facts.last_input)
 
     def _add(self, relation: str, found: Fields) -> None:
         if self.old:

@@ -18,7 +18,7 @@ _LOW_31, _LOW_32 = 0x7FFFFFFF, 0xFFFFFFFF
 _EMPTY = (-0x800000 ^ _LOW_31) << 32
 
 
-class Shelf(NamedTuple):
+class Candidates(NamedTuple):
     """Items in the order in which they are scanned. `factors` alone goes by item number."""
 
     factors: np.ndarray
@@ -86,28 +86,28 @@ def dot(left: np.ndarray, right: np.ndarray, size: int) -> Any:
 
 @inlined
 def offer(
-    heap: np.ndarray, score: Any, shelf: Shelf, place: int, excluded: Block, user: int
+    heap: np.ndarray, score: Any, candidates: Candidates, place: int, excluded: Block, user: int
 ) -> None:
-    """Put the item at this place of the shelf on a user's list, if it belongs there."""
-    entry = _pack(score, shelf.keys[place])
-    if entry > heap[0] and not holds(excluded, user, shelf.items[place]):
+    """Put the item at this place of the candidates on a user's list, if it belongs there."""
+    entry = _pack(score, candidates.keys[place])
+    if entry > heap[0] and not holds(excluded, user, candidates.items[place]):
         _replace_worst(heap, entry)
 
 
 @kernel
-def collect(scores: np.ndarray, shelf: Shelf, excluded: Block, heaps: np.ndarray) -> None:
-    """Fill each user's heap from their score for every item of the shelf, before its bias."""
+def collect(scores: np.ndarray, candidates: Candidates, excluded: Block, heaps: np.ndarray) -> None:
+    """Fill each user's heap from their score for every item of the candidates, before its bias."""
     for user in range(len(scores)):
         row, heap = scores[user], heaps[user]
         for start in range(0, len(row), _STRIDE):
             begin, end = np.uint64(start), np.uint64(min(start + _STRIDE, len(row)))
             floor, nominees = worst_score(heap), np.int32(0)
             for at in range(begin, end):
-                nominees = np.int32(nominees | np.int32(row[at] + shelf.bias[at] >= floor))
+                nominees = np.int32(nominees | np.int32(row[at] + candidates.bias[at] >= floor))
             for at in range(begin, end if nominees else begin):
-                score = row[at] + shelf.bias[at]
+                score = row[at] + candidates.bias[at]
                 if score >= floor:
-                    offer(heap, score, shelf, at, excluded, user)
+                    offer(heap, score, candidates, at, excluded, user)
 
 
 @kernel

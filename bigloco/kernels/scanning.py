@@ -11,7 +11,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from bigloco.kernels.block import Block
 from bigloco.kernels.jit import inlined, kernel
-from bigloco.kernels.ranking import Shelf, dot, offer, worst_score
+from bigloco.kernels.ranking import Candidates, dot, offer, worst_score
 from bigloco.kernels.vectors import (
     LANE,
     PAIR_LANES,
@@ -25,13 +25,13 @@ from bigloco.kernels.vectors import (
     zero,
 )
 
-#: One step multiplies this many users by a rack of this many items, all in registers.
-_USERS, RACK = 6, 4 * LANE if PAIR_LANES == LANE else LANE
-_LANES = (0,) * (RACK // LANE)
+#: One step multiplies this many users by a chunk of this many items, all in registers.
+_USERS, CHUNK_ITEMS = 6, 4 * LANE if PAIR_LANES == LANE else LANE
+_LANES = (0,) * (CHUNK_ITEMS // LANE)
 _PER_WORD = 2 if PAIR_LANES else 1
 #: The length of the longest packed row of a group. Its square fits in an int32.
 _FULL = 32_000
-#: The packed users that pass over a rack together should stay in cache.
+#: The packed users that pass over a chunk together should stay in cache.
 _BATCH_WORDS = 1 << 15
 #: Far above float32's error in a dot product, relative to the vectors' lengths.
 _ROUNDING = 2e-5
@@ -45,13 +45,13 @@ class Packed(NamedTuple):
     longest: np.ndarray
 
 
-class Racks(NamedTuple):
-    """The items of a shelf, packed in groups of `RACK`."""
+class PackedItems(NamedTuple):
+    """The items of a candidates, packed in groups of `CHUNK_ITEMS`."""
 
     packed: Packed
-    #: Racks × `RACK`, with NaN where there is no item.
+    #: PackedItems × `CHUNK_ITEMS`, with NaN where there is no item.
     bias: np.ndarray
-    #: The longest factor and the highest bias after each rack.
+    #: The longest factor and the highest bias after each chunk.
     longest_after: np.ndarray
     highest_after: np.ndarray
     #: The most that a rough score can be off: a share of the two lengths' product, and a constant.
@@ -59,20 +59,22 @@ class Racks(NamedTuple):
     bias_error: np.float32
 
     @staticmethod
-    def of(shelf: Shelf, lengths: np.ndarray) -> "Racks":
+    def of(candidates: Candidates, lengths: np.ndarray) -> "PackedItems":
         def after(values: np.ndarray, last: float) -> np.ndarray:
             return np.maximum.accumulate(np.append(values, np.float32(last))[:0:-1])[::-1].copy()
 
-        packed = _pack(shelf.factors, shelf.items, lengths, RACK)
-        bias = np.pad(shelf.bias, (0, -len(shelf.bias) % RACK), constant_values=np.nan)
-        return Racks(
+        packed = _pack(candidates.factors, candidates.items, lengths, CHUNK_ITEMS)
+        bias = np.pad(
+            candidates.bias, (0, -len(candidates.bias) % CHUNK_ITEMS), constant_values=np.nan
+        )
+        return PackedItems(
             packed,
-            bias.reshape(-1, RACK),
+            bias.reshape(-1, CHUNK_ITEMS),
             after(packed.longest, 0),
-            after(_largest_of_groups(shelf.bias, RACK), -np.inf),
+            after(_largest_of_groups(candidates.bias, CHUNK_ITEMS), -np.inf),
             # Packing moves each value by at most half a unit, on both sides.
-            np.float32(np.sqrt(shelf.factors.shape[1]) / _FULL + _ROUNDING),
-            np.float32(_ROUNDING * np.abs(shelf.bias).max(initial=0)),
+            np.float32(np.sqrt(candidates.factors.shape[1]) / _FULL + _ROUNDING),
+            np.float32(_ROUNDING * np.abs(candidates.bias).max(initial=0)),
         )
 
 
@@ -107,50 +109,58 @@ def _fill(
 
 
 def scan(
-    embeddings: np.ndarray, shelf: Shelf, racks: Racks, excluded: Block, heaps: np.ndarray
+    embeddings: np.ndarray,
+    candidates: Candidates,
+    packed: PackedItems,
+    excluded: Block,
+    heaps: np.ndarray,
 ) -> int:
-    """Fill each user's heap. Returns how many times a user met a rack."""
+    """Fill each user's heap. Returns how many times a user met a chunk."""
     users = _pack(embeddings, np.arange(len(embeddings), dtype=np.int32), lengths_of(embeddings), 1)
     batch = np.empty(max(_BATCH_WORDS // max(users.words.shape[1], 64), _USERS), np.int32)
-    tile = aligned_zeros(_USERS, RACK)
-    return _scan(embeddings, users, shelf, racks, excluded, heaps, batch, tile)
+    tile = aligned_zeros(_USERS, CHUNK_ITEMS)
+    return _scan(embeddings, users, candidates, packed, excluded, heaps, batch, tile)
 
 
 @kernel
 def _scan(
-    embeddings: np.ndarray, users: Packed, shelf: Shelf, racks: Racks, excluded: Block,
-    heaps: np.ndarray, batch: np.ndarray, tile: np.ndarray,
+    embeddings: np.ndarray, users: Packed, candidates: Candidates, packed: PackedItems,
+    excluded: Block, heaps: np.ndarray, batch: np.ndarray, tile: np.ndarray,
 ) -> int:  # fmt: skip
-    met, rank, share = 0, embeddings.shape[1], racks.error_share
+    met, rank, share = 0, embeddings.shape[1], packed.error_share
     for start in range(0, len(embeddings), len(batch)):
-        count, rack = min(len(batch), len(embeddings) - start), 0
+        count, chunk = min(len(batch), len(embeddings) - start), 0
         for at in range(count):
             batch[at] = start + at
-        while count and rack < len(racks.bias):
-            longest, kept = racks.packed.longest[rack], 0
+        while count and chunk < len(packed.bias):
+            longest, kept = packed.packed.longest[chunk], 0
             # By Cauchy-Schwarz, no later item scores above length × slope + offset.
-            slope = racks.longest_after[rack] * (_ONE + share)
-            offset = racks.highest_after[rack] + racks.bias_error
+            slope = packed.longest_after[chunk] * (_ONE + share)
+            offset = packed.highest_after[chunk] + packed.bias_error
             for group in range(0, count, _USERS):
                 some = batch[group : min(group + _USERS, count)]
-                _multiply(users.words, some, racks.packed.words[rack], tile)
+                _multiply(users.words, some, packed.packed.words[chunk], tile)
                 for row in range(len(some)):
                     user = np.uint32(some[row])
                     length, heap = users.longest[user], heaps[user]
                     unit = length * longest * np.float32(1 / _FULL**2)
                     rough = add_scaled(
-                        load(racks.bias, rack, _LANES), unit, load(tile, row, _LANES)
+                        load(packed.bias, chunk, _LANES), unit, load(tile, row, _LANES)
                     )
-                    floor = worst_score(heap) - length * longest * share - racks.bias_error
+                    floor = worst_score(heap) - length * longest * share - packed.bias_error
                     nominees = lanes_reaching(rough, floor)
                     while nominees:
-                        place = np.uint64(rack * RACK) + trailing_zeros(nominees)
+                        place = np.uint64(chunk * CHUNK_ITEMS) + trailing_zeros(nominees)
                         nominees &= nominees - np.uint64(1)
-                        exact = dot(embeddings[user], shelf.factors[shelf.items[place]], rank)
-                        offer(heap, exact + shelf.bias[place], shelf, place, excluded, user)
+                        exact = dot(
+                            embeddings[user], candidates.factors[candidates.items[place]], rank
+                        )
+                        offer(
+                            heap, exact + candidates.bias[place], candidates, place, excluded, user
+                        )
                     batch[kept] = user
                     kept += length * slope + offset >= worst_score(heap)
-            met, count, rack = met + count, kept, rack + 1
+            met, count, chunk = met + count, kept, chunk + 1
     return met
 
 
@@ -158,14 +168,14 @@ _add_products: Any = add_pair_products if PAIR_LANES else add_scaled
 
 
 @inlined
-def _multiply(users: np.ndarray, some: np.ndarray, rack: np.ndarray, tile: np.ndarray) -> None:
-    """tile = up to six packed users · a rack."""
+def _multiply(users: np.ndarray, some: np.ndarray, chunk: np.ndarray, tile: np.ndarray) -> None:
+    """tile = up to six packed users · a chunk."""
     last = len(some) - 1
     u0, u1, u2 = users[some[0]], users[some[min(1, last)]], users[some[min(2, last)]]
     u3, u4, u5 = users[some[min(3, last)]], users[some[min(4, last)]], users[some[last]]
     s0 = s1 = s2 = s3 = s4 = s5 = zero(_LANES)
-    for word in range(np.uint64(len(rack))):
-        items = load(rack, word, _LANES)
+    for word in range(np.uint64(len(chunk))):
+        items = load(chunk, word, _LANES)
         s0, s1 = _add_products(s0, u0[word, 0], items), _add_products(s1, u1[word, 0], items)
         s2, s3 = _add_products(s2, u2[word, 0], items), _add_products(s3, u3[word, 0], items)
         s4, s5 = _add_products(s4, u4[word, 0], items), _add_products(s5, u5[word, 0], items)

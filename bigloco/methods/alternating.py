@@ -14,12 +14,12 @@ from bigloco.kernels.products import fill_noise
 from bigloco.linalg.panel import Panel
 from bigloco.linalg.plan import Needs
 from bigloco.linalg.workspace import Workspace
-from bigloco.methods.method import PENALTIES, RANKS, Axis, Method, Settings
-from bigloco.methods.training import Training
-from bigloco.methods.warm import Warm, factor_needs, long_history
-from bigloco.methods.weights import factors_from_users
+from bigloco.methods.warm.base import Warm, factor_needs, long_history
 from bigloco.options import FitOptions
 from bigloco.store.matrix import Matrix
+from bigloco.training.data import Training
+from bigloco.training.method import PENALTIES, RANKS, Axis, Method, Settings
+from bigloco.training.weights import factors_from_users
 
 _TOLERANCE, _MOST_PASSES = 1e-4, 30
 
@@ -189,7 +189,7 @@ class Cmf(Method):
             panel_rows=6 * users + data.count("items") + min(data.count("pages"), users),
             columns=rank,
             task_rows=2 * users,
-            data=data.likes.by_thing.nbytes + data.purchases.by_thing.nbytes,
+            data=data.likes.by_column.nbytes + data.purchases.by_column.nbytes,
             held=100 * rank**2,
             passes=data.options.max_passes or _MOST_PASSES,
             note="Each task holds a slab of every user's factors in memory.",
@@ -198,8 +198,10 @@ class Cmf(Method):
     def parts(self, settings: Settings) -> dict[str, Any]:
         data, space, weights, mu = self.data, self.space, self.weights, settings["page_weight"]
         terms = [
-            Term(data.purchases.by_thing, np.ones(data.count("items"), np.float32), weights.buyers),
-            Term(data.likes.by_thing, weights.pages, weights.likers, mu),
+            Term(
+                data.purchases.by_column, np.ones(data.count("items"), np.float32), weights.buyers
+            ),
+            Term(data.likes.by_column, weights.pages, weights.likers, mu),
         ]
         found = alternate(
             space, terms, min(settings["rank"], self.rank), settings["penalty"], data.options

@@ -1,21 +1,48 @@
 """A model scores a row x as head(x · V) · Zᵀ + x · L · B + bias; any of the terms may be absent.
 
-For a cold-start model, x holds a user's likes. For a warm model, x has a single 1, in the user's
-own column. While a model is being fitted its large parts are panels and stored matrices; once it
-is loaded they are arrays and blocks.
+Each term names the input that is its x: a user's likes, their purchases, or a single 1 in the
+user's own column. While a model is being fitted its large parts are panels and stored matrices;
+once it is loaded they are arrays and blocks.
 """
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from bigloco.kernels.block import Block
 from bigloco.linalg.panel import Panel
+from bigloco.model.facts import Input, Report
 from bigloco.store.matrix import Matrix
 
 Dense = np.ndarray | Panel
 Sparse = Block | Matrix
+
+
+class Inputs(NamedTuple):
+    """What is known of some users, with a row for each, in the model's own numbers."""
+
+    likes: Block
+    #: Only wanted purchases, with each row's items in order.
+    purchases: Block
+    #: A single entry, at the user's number in a warm model.
+    user: Block
+
+    @staticmethod
+    def of(**known: Block) -> "Inputs":
+        """These inputs, with empty rows for the rest."""
+        nothing = Block.empty(next(iter(known.values())).rows)
+        return Inputs(*(known.get(name, nothing) for name in Inputs._fields))
+
+    @property
+    def rows(self) -> int:
+        return self.likes.rows
+
+    def get(self, name: Input) -> Block:
+        return self[self._fields.index(name)]
+
+    def take(self, rows: np.ndarray) -> "Inputs":
+        return Inputs(*(block.take(rows) for block in self))
 
 
 @dataclass(frozen=True)
@@ -83,6 +110,7 @@ class Factors:
     likers: Sparse | None = None
     by_liker: Dense | None = None
     head: Head = field(default_factory=Head)
+    input: Input = "likes"
 
 
 @dataclass(frozen=True)
@@ -96,6 +124,7 @@ class Votes:
     item_weights: np.ndarray | None = None
     #: Scales the rows of `links`.
     link_weights: np.ndarray | None = None
+    input: Input = "likes"
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,9 +151,13 @@ class Model:
     moments: Moments | None = None
     #: For a warm model: what its users bought, and so is not recommended to them.
     bought: Matrix | None = None
-    #: What the method has to report, such as singular values.
-    facts: dict[str, Any] = field(default_factory=dict)
+    report: Report = field(default_factory=Report)
 
     @property
-    def weightings(self) -> list[Weighting]:
-        return [term.weighting for term in (self.factors, self.votes) if term]
+    def terms(self) -> list[Factors | Votes]:
+        return [term for term in (self.factors, self.votes) if term]
+
+    @property
+    def inputs(self) -> list[Input]:
+        """What it reads. A model with no terms takes likes, and ignores them."""
+        return list(dict.fromkeys(term.input for term in self.terms)) or ["likes"]

@@ -10,6 +10,7 @@ import numpy as np
 from bigloco.kernels.block import Block
 from bigloco.linalg.panel import Panel
 from bigloco.model.model import Factors, Head, Model, Moments, Sparse, Votes, Weighting
+from bigloco.model.stored import StoredModel
 from bigloco.runtime.executor import Runtime
 from bigloco.store.arrays import Array
 from bigloco.store.matrix import Matrix, write_block
@@ -67,10 +68,11 @@ def _save_tiles(panel: Panel, array: Array, tiles: list[int]) -> list[int]:
     ]
 
 
-def load_model(snapshot: Snapshot, *, moments: bool = False) -> Model:
+def load_model(stored: StoredModel, *, moments: bool = False) -> Model:
     """Dense parts are read now, and sparse parts when a scorer needs them."""
-    description = {k: v for k, v in snapshot.facts["parts"].items() if moments or k != "moments"}
-    return replace(_load_part(Model, description, snapshot, ""), facts=snapshot.facts)
+    description = {k: v for k, v in stored.facts.parts.items() if moments or k != "moments"}
+    model: Model = _load_part(Model, description, stored.snapshot, "")
+    return replace(model, report=stored.facts)
 
 
 def _load_part(kind: Any, description: dict[str, Any], snapshot: Snapshot, path: str) -> Any:
@@ -86,10 +88,6 @@ def _load_part(kind: Any, description: dict[str, Any], snapshot: Snapshot, path:
         elif described is not None:
             values[field.name] = described
     return kind(**values)
-
-
-def stored_purchases(warm: Snapshot) -> Matrix:
-    return Matrix.open(warm, "bought", warm.facts["items"])
 
 
 def in_memory(sparse: Sparse, first_row: int = 0) -> Block:

@@ -100,7 +100,7 @@ class Runtime:
             callbacks = [(None, None, None, lambda *_: advance and advance(1), None)]
             return list(dask.threaded.get(graph, list(graph), pool=pool, callbacks=callbacks))
 
-    def alone(self, job: Callable[["Runtime"], T]) -> T:
+    def on_one_machine(self, job: Callable[["Runtime"], T]) -> T:
         """Run a job whose threads share memory: here, or on one of the cluster's workers."""
         if not self.cluster:
             return job(self)

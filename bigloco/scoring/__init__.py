@@ -1,1 +1,1 @@
-"""Using a model: exact top-N, filters, batch jobs, explanations, predictions and exports."""
+"""A model's scores and exact top lists for blocks of users. It handles no files."""

@@ -8,8 +8,8 @@ that leaves the batch.
 import numpy as np
 
 from bigloco.kernels.block import Block
-from bigloco.kernels.ranking import Shelf, collect, empty_heaps, unpack
-from bigloco.kernels.scanning import Racks, lengths_of, scan
+from bigloco.kernels.ranking import Candidates, collect, empty_heaps, unpack
+from bigloco.kernels.scanning import PackedItems, lengths_of, scan
 
 
 class Catalogue:
@@ -30,16 +30,18 @@ class Catalogue:
         items = np.flatnonzero(eligible).astype(np.int32)
         if factors is None:
             no_factors = np.empty((len(order), 0), np.float32)
-            self._shelf = Shelf(no_factors, bias[items], items, keys[items])
+            self._candidates = Candidates(no_factors, bias[items], items, keys[items])
             return
         lengths = lengths_of(factors)
         promise = np.maximum(*(v / (np.abs(v).max() + 1e-30) for v in (lengths, bias)))
         items = items[np.argsort(-promise[items], kind="stable")]
-        self._shelf = Shelf(np.ascontiguousarray(factors), bias[items], items, keys[items])
-        self._racks = Racks.of(self._shelf, lengths[items])
+        self._candidates = Candidates(
+            np.ascontiguousarray(factors), bias[items], items, keys[items]
+        )
+        self._packed = PackedItems.of(self._candidates, lengths[items])
 
     def __len__(self) -> int:
-        return len(self._shelf.items)
+        return len(self._candidates.items)
 
     def search(
         self, embeddings: np.ndarray, top: int, excluded: Block
@@ -48,7 +50,7 @@ class Catalogue:
         heaps = empty_heaps(len(embeddings), min(top, len(self)))
         if heaps.size:
             embeddings = np.ascontiguousarray(embeddings, np.float32)
-            scan(embeddings, self._shelf, self._racks, excluded, heaps)
+            scan(embeddings, self._candidates, self._packed, excluded, heaps)
         return self._finish(heaps)
 
     def select(
@@ -58,8 +60,8 @@ class Catalogue:
         heaps = empty_heaps(len(scores), min(top, len(self)))
         if heaps.size:
             if len(self) < scores.shape[1]:
-                scores = scores.take(self._shelf.items, axis=1)
-            collect(scores, self._shelf, excluded, heaps)
+                scores = scores.take(self._candidates.items, axis=1)
+            collect(scores, self._candidates, excluded, heaps)
         return self._finish(heaps)
 
     def _finish(self, heaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -10,8 +10,9 @@ from bigloco.kernels import scoring as kernels
 from bigloco.kernels.block import Block
 from bigloco.kernels.products import row_sums
 from bigloco.linalg.panel import Panel
-from bigloco.model.model import Dense, Factors, Model, Votes, Weighting
+from bigloco.model.model import Dense, Factors, Inputs, Model, Votes, Weighting
 from bigloco.model.storage import in_memory
+from bigloco.model.stored import StoredModel
 from bigloco.scoring.catalogue import Catalogue
 
 #: The most scores or features that one step holds.
@@ -23,8 +24,31 @@ class Ranking(NamedTuple):
     #: Users × N, best first, padded with -1.
     items: np.ndarray
     scores: np.ndarray
-    #: Whether the model knew anything about the user; if not, the list is by popularity.
-    known: np.ndarray
+    #: What each list drew on, as a place in `source_labels`.
+    drew_on: np.ndarray
+
+    @property
+    def known(self) -> np.ndarray:
+        """Whether the model knew anything about the user; if not, the list is by popularity."""
+        return self.drew_on > 0
+
+
+def source_labels(method: str) -> list[str]:
+    """What a list can draw on: nothing, the user's likes or id, their purchases, or both."""
+    return ["popularity", method, "purchases", f"{method}+purchases"]
+
+
+def scorer_bytes(model: StoredModel) -> int:
+    """The memory that a scorer of this model holds, without the ids of its pages or users."""
+    snapshot = model.snapshot
+    sizes = {name: array.nbytes for name, array in snapshot.arrays().items()}
+    total = sum(size for name, size in sizes.items() if name.startswith(("factors/", "votes/")))
+    if "factors/likers/blocks" in snapshot:  # Popular pages' likers are never loaded.
+        popular = len(snapshot.array("factors/pages"))
+        skipped = snapshot.array("factors/likers/indptr").read(popular, popular + 1)[0]
+        total -= 4 * int(skipped) * (1 + ("factors/likers/data" in snapshot))
+    total += sizes.get("factors/items", 0) + HOT_BYTES * ("votes/voter_weights" in snapshot)
+    return total + model.items.nbytes + 64 * model.facts.items
 
 
 def one_hot(columns: np.ndarray) -> Block:
@@ -67,7 +91,7 @@ class Embedder:
         return np.ascontiguousarray(parts[0][:, : factors.pages.shape[1]])
 
 
-class _Teller:
+class VoteCounter:
     """Counts votes. The pages with the most voters have their totals worked out once."""
 
     def __init__(self, votes: Votes, items: int, shared_pages: bool) -> None:
@@ -111,8 +135,8 @@ class Scorer:
             factors = replace(factors, items=self.item_factors)
         self.model = replace(model, factors=factors)
         self.embedder = Embedder(factors) if factors else None
-        self.teller = model.votes and _Teller(
-            model.votes, count, model.facts.get("reads") != "users"
+        self.vote_counter = model.votes and VoteCounter(
+            model.votes, count, model.votes.input == "likes"
         )
         self._low_rank = self.item_factors is not None and not model.votes
         # An item that no training user bought is one that the model has never heard of.
@@ -126,44 +150,47 @@ class Scorer:
 
     def known_pages(self) -> np.ndarray:
         """For each page, whether it has any weight in the model."""
-        weights = [weighting.pages for weighting in self.model.weightings]
+        weights = [term.weighting.pages for term in self.model.terms]
         known = np.zeros(max(map(len, weights), default=0), bool)
         for part in weights:
             known[: len(part)] |= part != 0
         return known
 
-    def features(self, rows: Block) -> np.ndarray:
+    def features(self, rows: Inputs) -> np.ndarray:
         """Users × features: what the items' factors are multiplied by."""
         assert self.embedder
         factors = self.embedder.factors
-        return factors.head.apply(self.embedder(factors.weighting.apply(rows)))
+        return factors.head.apply(self.embedder(factors.weighting.apply(rows.get(factors.input))))
 
-    def scores(self, rows: Block) -> np.ndarray:
+    def scores(self, rows: Inputs) -> np.ndarray:
         """Users × items, before the bias."""
         if self.embedder:
             features = self.features(rows)
             out = features if self.item_factors is None else features @ self.item_factors.T
-        if self.teller:
-            votes = self.teller(self.teller.votes.weighting.apply(rows))
+        if self.vote_counter:
+            term = self.vote_counter.votes
+            votes = self.vote_counter(term.weighting.apply(rows.get(term.input)))
             out = out + votes if self.embedder else votes
         return (
             out
-            if self.embedder or self.teller
+            if self.embedder or self.vote_counter
             else np.zeros((rows.rows, len(self.model.order)), np.float32)
         )
 
-    def known(self, rows: Block) -> np.ndarray:
+    def known(self, rows: Inputs) -> np.ndarray:
         known = np.zeros(rows.rows, bool)
-        for weighting in self.model.weightings:
-            known |= Weighting(weighting.pages).apply(rows).counts > 0
+        for term in self.model.terms:
+            known |= Weighting(term.weighting.pages).apply(rows.get(term.input)).counts > 0
         return known
 
-    def top(self, rows: Block, top: int, excluded: Block | None = None) -> Ranking:
+    def top(self, rows: Inputs, top: int, excluded: Block | None = None) -> Ranking:
         """Each user's best `top` items. Each row of `excluded` has its columns in order."""
         excluded = excluded or Block.empty(rows.rows)
         known, size = self.known(rows), min(top, len(self._catalogue))
         ranking = Ranking(
-            np.empty((rows.rows, size), np.int32), np.empty((rows.rows, size), np.float32), known
+            np.empty((rows.rows, size), np.int32),
+            np.empty((rows.rows, size), np.float32),
+            known.view(np.uint8),
         )
         step = max(STEP_VALUES // max(self._width, 1), 1)
         users = np.flatnonzero(known)

@@ -12,7 +12,7 @@ from bigloco.kernels.block import ONES, Block
 from bigloco.runtime.location import Location
 from bigloco.runtime.shared import Memo
 from bigloco.store.arrays import Array, ArrayWriter, write_array
-from bigloco.store.snapshot import MANIFEST, Snapshot
+from bigloco.store.snapshot import Snapshot
 from bigloco.store.transaction import Transaction
 
 #: A block ends once its entries and rows together reach this number.
@@ -192,20 +192,8 @@ class MatrixWriter:
         if writing:
             blocks = write_array(self._location / "blocks", marks.ravel())
             writing.add(indptr, blocks, *fields.values())
-            self._describe_for_anndata(writing, end[0], fields)
+            writing.describe_matrix(self._location, (end[0], self._columns))
         return Matrix(self._columns, indptr, fields, marks)
-
-    def _describe_for_anndata(
-        self, writing: Transaction, rows: int, fields: dict[str, Array]
-    ) -> None:
-        writing.groups[self._location.url.removeprefix(writing.folder.url + "/")] = {
-            "encoding-type": "csr_matrix",
-            "encoding-version": "0.1.0",
-            "shape": [rows, self._columns],
-        }
-        if "data" not in fields:
-            ones = replace(fields["indices"], dtype="float32")
-            (self._location / "data" / MANIFEST).write(ones.zarr_metadata(fill_value=1))
 
 
 def write_block(

@@ -4,11 +4,14 @@ import json
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bigloco.errors import DamageError, StorageError
 from bigloco.runtime.location import Location, PathLike, locate
 from bigloco.store.arrays import Array, checksum
+
+if TYPE_CHECKING:
+    import zarr
 
 FORMAT_VERSION = 1
 MANIFEST = "zarr.json"
@@ -54,6 +57,11 @@ class Snapshot:
         entry = self.manifest["arrays"][name]
         shape, checksums = tuple(entry["shape"]), tuple(entry["checksums"])
         return Array(self.folder / name, shape, entry["dtype"], entry["chunk_rows"], checksums)
+
+    def to_zarr(self) -> "zarr.Group":
+        import zarr
+
+        return zarr.open_group(self.folder.url, mode="r")
 
     def arrays(self, prefix: str = "") -> dict[str, Array]:
         return {

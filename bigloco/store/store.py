@@ -1,13 +1,16 @@
 """A store: users' likes, purchases and ratings, with the ids of their rows and columns."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 import numpy as np
 
 from bigloco.errors import InputError
 from bigloco.runtime.location import PathLike
 from bigloco.runtime.shared import Memo
+from bigloco.store.facts import StoreFacts
 from bigloco.store.ids import StoredIds
 from bigloco.store.matrix import EntryFilter, Matrix
 from bigloco.store.snapshot import Snapshot, read_snapshot
@@ -28,13 +31,15 @@ class Relation:
     """One matrix, stored both ways round."""
 
     by_user: Matrix
-    by_thing: Matrix
+    by_column: Matrix
 
     def cached(self, memo: Memo) -> "Relation":
-        return Relation(replace(self.by_user, memo=memo), replace(self.by_thing, memo=memo))
+        return Relation(replace(self.by_user, memo=memo), replace(self.by_column, memo=memo))
 
-    def filtered(self, by_user: EntryFilter, by_thing: EntryFilter) -> "Relation":
-        return Relation(replace(self.by_user, keep=by_user), replace(self.by_thing, keep=by_thing))
+    def filtered(self, by_user: EntryFilter, by_column: EntryFilter) -> "Relation":
+        return Relation(
+            replace(self.by_user, keep=by_user), replace(self.by_column, keep=by_column)
+        )
 
 
 @dataclass(frozen=True)
@@ -46,9 +51,14 @@ class Store:
     def __fspath__(self) -> str:
         return self.snapshot.root.url
 
-    @property
-    def facts(self) -> dict[str, Any]:
-        return self.snapshot.facts
+    def __repr__(self) -> str:
+        facts = self.facts
+        counts = f"{facts.users:,} users, {facts.pages:,} pages, {facts.items:,} items"
+        return f"<Store {self.snapshot.root}: {counts}>"
+
+    @cached_property
+    def facts(self) -> StoreFacts:
+        return msgspec.convert(self.snapshot.facts, StoreFacts)
 
     def ids(self, kind: str) -> "list[str]":
         """The ids of "users", "pages" or "items", in the order of the rows or columns."""
@@ -67,8 +77,8 @@ class Store:
             )
         thing = RELATIONS[name]
         return Relation(
-            Matrix.open(self.snapshot, f"{name}/by_user", self.facts[f"{thing}s"]),
-            Matrix.open(self.snapshot, f"{name}/by_{thing}", self.facts["users"]),
+            Matrix.open(self.snapshot, f"{name}/by_user", getattr(self.facts, f"{thing}s")),
+            Matrix.open(self.snapshot, f"{name}/by_{thing}", self.facts.users),
         )
 
     def to_scipy(self, relation: str) -> "scipy.sparse.csr_array":
@@ -92,9 +102,7 @@ class Store:
 
     def to_zarr(self) -> "zarr.Group":
         """The store's arrays, read-only, as the zarr library sees them."""
-        import zarr
-
-        return zarr.open_group(self.snapshot.folder.url, mode="r")
+        return self.snapshot.to_zarr()
 
 
 def _as_scipy(matrix: Matrix, start: int, stop: int) -> "scipy.sparse.csr_array":

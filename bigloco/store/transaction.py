@@ -47,6 +47,18 @@ class Transaction:
         for array in arrays:
             self.arrays[array.location.url.removeprefix(self.folder.url + "/")] = array
 
+    def describe_matrix(self, location: Location, shape: tuple[int, int]) -> None:
+        """Let anndata read a CSR matrix whose arrays have been added."""
+        name = location.url.removeprefix(self.folder.url + "/")
+        self.groups[name] = {
+            "encoding-type": "csr_matrix",
+            "encoding-version": "0.1.0",
+            "shape": list(shape),
+        }
+        if f"{name}/data" not in self.arrays:
+            ones = replace(self.arrays[f"{name}/indices"], dtype="float32")
+            (location / "data" / MANIFEST).write(ones.zarr_metadata(fill_value=1))
+
     def write_ids(self, name: str, ids: Ids) -> None:
         self.add(*ids.save(self.folder / name).arrays(name).values())
 

@@ -8,14 +8,14 @@ import scipy.stats
 import bigloco
 from bigloco.errors import InputError
 from bigloco.evaluation import splits
-from bigloco.fitting import train
 from bigloco.kernels.block import Block, offsets_of
-from bigloco.methods.method import method_named
-from bigloco.methods.training import Training
 from bigloco.options import FitOptions
 from bigloco.runtime.executor import open_runtime
 from bigloco.scoring.metrics import all_metrics
 from bigloco.scoring.scorer import Scorer
+from bigloco.training.data import Training
+from bigloco.training.method import method_named
+from bigloco.training.train import train
 from tests.support import assert_close, planted, table_of
 
 
@@ -55,7 +55,7 @@ def test_test_users_purchases_cannot_change_the_model(tmp_path, method):
         with open_runtime() as runtime:
             fold = next(splits.by_users(Training(store, runtime, FitOptions()), 5))
             fitted = train(method_named(method, fold.training), fold.training)
-            ranking = Scorer(fitted.model).top(next(fold.samples()).likes, 100)
+            ranking = Scorer(fitted.model).top(next(fold.samples()).inputs, 100)
         users = np.array(store.ids("users"), int)[fold.users]
         return users, fitted.settings, np.array(store.ids("items"))[ranking.items], ranking.scores
 

@@ -56,7 +56,7 @@ def test_appends_equal_one_ingest_and_follow_the_rules_for_repeats(tmp_path_fact
     assert pairs(store, "ratings") == {key: value for key, (_, value) in latest.items()}
     assert pairs(store, "purchases") == dict.fromkeys(sums, 1)
     opened = bigloco.open_store(store)
-    flipped = opened.relation("likes").by_thing.load()
+    flipped = opened.relation("likes").by_column.load()
     assert (opened.to_scipy("likes").T.tocsr().indices == flipped.indices).all()
 
 

@@ -62,7 +62,7 @@ def test_ridge_refuses_what_float32_cannot_solve(store, model, value, penalty):
 
 @pytest.mark.parametrize("cholesky_from", [0, 10**6])
 def test_kernel_with_every_user_a_landmark_is_kernel_ridge(check, monkeypatch, cholesky_from):
-    monkeypatch.setattr("bigloco.methods.regression._WORTH_CHOLESKY", cholesky_from)
+    monkeypatch.setattr("bigloco.training.regression._WORTH_CHOLESKY", cholesky_from)
 
     def reference(x, r, new):
         train, test = x @ basis(x, 4), new @ basis(x, 4)
@@ -96,10 +96,10 @@ def test_cmf_descends_to_what_dense_alternation_reaches(shop, model):
 
 
 def test_bpr_lowers_its_objective_and_maps_by_equation_8(tall, tmp_path):
-    from bigloco.methods.bpr_linmap import BprLinMap
-    from bigloco.methods.training import Training
+    from bigloco.methods.cold.bpr_linmap import BprLinMap
     from bigloco.options import FitOptions
     from bigloco.runtime.executor import open_runtime
+    from bigloco.training.data import Training
 
     store, losses = bigloco.open_store(tall.store), []
     users, items = (np.argsort(np.array(store.ids(kind), int)) for kind in ("users", "items"))

@@ -4,6 +4,7 @@ import pytest
 
 import bigloco
 from benchmarks.shapes import Shape, Side, pairs
+from bigloco.model.model import Inputs
 from tests.support import assert_close, scores
 
 
@@ -27,7 +28,7 @@ def test_large_refit_goes_on_from_the_tuned_basis(store, tmp_path, users, pages)
     assert cold["captured_energy"] * 0.995 < tuned["captured_energy"]
 
     opened, loaded = bigloco.open_store(store), bigloco.load_model(tuned["model"])
-    embeddings = loaded.scorer.features(opened.relation("likes").by_user.load())
+    embeddings = loaded.scorer.features(Inputs.of(likes=opened.relation("likes").by_user.load()))
     assert_close(embeddings.T @ embeddings, np.diag(np.square(tuned["singular_values"])))
 
 
@@ -56,11 +57,11 @@ def test_a_given_setting_is_kept(tall, model):
 
 @pytest.mark.parametrize("method", ["loco", "loco-kernel", "cbf-knn", "bpr-linmap"])
 def test_quick_trials_rank_as_the_model_would(shop, method):
-    from bigloco.methods.method import Method, method_named
-    from bigloco.methods.training import Training
-    from bigloco.methods.tuning import Request, hold_out
     from bigloco.options import FitOptions
     from bigloco.runtime.executor import open_runtime
+    from bigloco.training.data import Training
+    from bigloco.training.method import Method, method_named
+    from bigloco.training.tuning import Request, hold_out
 
     with open_runtime() as runtime:
         data = Training(bigloco.open_store(shop.store), runtime, FitOptions())

@@ -4,7 +4,7 @@ import pytest
 import bigloco
 from bigloco.errors import DivergenceError, InputError
 from bigloco.kernels.sgd import Side, rating_steps
-from bigloco.methods.descent import RATING
+from bigloco.methods.warm.descent import RATING
 from tests.support import as_matrix, assert_close, basis, contents, table_of, unit
 
 

@@ -61,7 +61,7 @@ def test_tuning_and_evaluation_from_the_command_line(client, tall, tmp_path):
 @pytest.mark.parametrize("job", ["fit", "recommend"])
 def test_a_busy_worker_may_die(tmp_path, monkeypatch, job):
     monkeypatch.setattr("bigloco.store.matrix.BLOCK_SIZE", 2000)
-    monkeypatch.setattr("bigloco.scoring.job._MOST_USERS_PER_TASK", 10)
+    monkeypatch.setattr("bigloco.serving.job._MOST_USERS_PER_TASK", 10)
     shop = Shop.build(tmp_path, 400, 150, 40)
     expected = scores(bigloco.fit(shop.store, rank=8, penalty=1)["model"], shop.likes)
 

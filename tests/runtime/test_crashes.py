@@ -28,8 +28,8 @@ def audit(event, args):
         note(f"{event} {args[0]}")
 
 logging.getLogger("bigloco").addFilter(lambda record: note(record.getMessage()))
-import bigloco.scoring.job
-bigloco.scoring.job._MOST_USERS_PER_TASK = 10
+import bigloco.serving.job
+bigloco.serving.job._MOST_USERS_PER_TASK = 10
 sys.addaudithook(audit)
 from bigloco.cli.main import main
 main()
@@ -86,7 +86,7 @@ def test_killed_append_leaves_the_old_store_or_the_new(files, store, point):
 def test_killed_fit_leaves_the_old_model_or_the_new(files, store, model, point):
     bigloco.fit(store, model, rank=2, penalty=1)
     stop(point, "fit", "--store", store, "--model", model, "--rank", 3, "--penalty", 1)
-    assert bigloco.verify(model)["ok"] and bigloco.load_model(model).facts["rank"] in (2, 3)
+    assert bigloco.verify(model)["ok"] and bigloco.load_model(model).facts.rank in (2, 3)
     bigloco.fit(store, model, rank=3, penalty=1)
     assert_tidy(store.parent)
 

@@ -137,7 +137,7 @@ def test_formulas_stay_text_in_csv_only(store, tmp_path):
 
 
 def test_folder_resumes_and_refuses_another_job(both, tmp_path, monkeypatch):
-    monkeypatch.setattr("bigloco.scoring.job._MOST_USERS_PER_TASK", 5)
+    monkeypatch.setattr("bigloco.serving.job._MOST_USERS_PER_TASK", 5)
     (folder, likes, _), out = both, tmp_path / "recs"
     expected = bigloco.recommend(folder / "cold", likes)["recommendations"]
     assert bigloco.recommend(folder / "cold", likes, out=out)["parts"] == 7

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bigloco.kernels.block import Block, offsets_of
-from bigloco.kernels.ranking import Shelf, empty_heaps
-from bigloco.kernels.scanning import Racks, lengths_of, scan
+from bigloco.kernels.ranking import Candidates, empty_heaps
+from bigloco.kernels.scanning import PackedItems, lengths_of, scan
 from bigloco.kernels.vectors import PAIR_LANES
 from bigloco.scoring.catalogue import Catalogue
 from tests.support import assert_close
@@ -66,7 +66,7 @@ def test_scores_do_not_depend_on_the_batch():
 def test_scores_closer_than_the_packing_keep_their_order(rank):
     rng = np.random.default_rng(rank)
     factors = (rng.normal(size=rank) + 1e-4 * rng.normal(size=(3000, rank))).astype(np.float32)
-    factors[::64] *= 50  # A rack's longest row sets the unit for all of its rows.
+    factors[::64] *= 50  # A chunk's longest row sets the unit for all of its rows.
     bias = np.where(np.arange(3000) % 64, 1e3, -1e5).astype(np.float32) / 1e3
     users = rng.normal(size=(20, rank)).astype(np.float32)
     catalogue = Catalogue(np.arange(3000), np.ones(3000, bool), factors, bias)
@@ -78,11 +78,11 @@ def test_scores_closer_than_the_packing_keep_their_order(rank):
 def test_hopeless_items_are_never_scored():
     rng, items = np.random.default_rng(0), np.arange(20_000, dtype=np.int32)
     factors = (rng.normal(size=(20_000, 16)) / (1 + items[:, None])).astype(np.float32)
-    shelf = Shelf(factors, np.zeros(20_000, np.float32), items, items)
+    candidates = Candidates(factors, np.zeros(20_000, np.float32), items, items)
     users = rng.normal(size=(50, 16)).astype(np.float32)
-    racks = Racks.of(shelf, lengths_of(factors))
-    met = scan(users, shelf, racks, Block.empty(50), empty_heaps(50, 10))
-    assert 50 <= met < 0.02 * 50 * len(racks.bias)
+    packed = PackedItems.of(candidates, lengths_of(factors))
+    met = scan(users, candidates, packed, Block.empty(50), empty_heaps(50, 10))
+    assert 50 <= met < 0.02 * 50 * len(packed.bias)
 
 
 @pytest.mark.parametrize("features", ["", "+avx2"])

@@ -8,6 +8,7 @@ import zarr
 
 import bigloco
 from bigloco.errors import DamageError, StorageError
+from bigloco.model.stored import StoredModel
 from bigloco.runtime.location import locate
 from bigloco.runtime.shared import Memo
 from bigloco.store.arrays import Array, write_array
@@ -129,7 +130,7 @@ def test_a_reader_keeps_its_model_while_a_new_one_is_published(small):
     shop, model = small
     with pinned(model) as snapshot:
         bigloco.fit(shop.store, rank=2, penalty=1)
-        assert bigloco.Recommender(snapshot).scorer.item_factors.shape[1] == 4
+        assert bigloco.Recommender(StoredModel(snapshot)).scorer.item_factors.shape[1] == 4
         assert bigloco.info(model)["rank"] == 2
     bigloco.fit(shop.store, rank=3, penalty=1)
     assert len(list(model.glob("g-*"))) == 1

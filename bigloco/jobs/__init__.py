@@ -1,0 +1,1 @@
+"""One file for each command. Each is the public function of the same name."""

@@ -1,0 +1,1 @@
+"""Methods that score the users whom they were fitted on."""

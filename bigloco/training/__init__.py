@@ -1,0 +1,1 @@
+"""What every method is fitted from: training data, weights, the basis and tuning."""
