@@ -62,6 +62,8 @@ class ModelFacts(Report, frozen=True, kw_only=True, omit_defaults=True):
     penalty: float | None
     seed: int
     weighting: str | None = None
+    #: Ratings below this were not taken as purchases.
+    min_rating: float | None = None
     #: What was given or tuned; passed to `fit`, they give this model again.
     settings: Settings
     #: The options that the user gave.

@@ -53,13 +53,17 @@ class Weighting:
     pages: np.ndarray
     unit_rows: bool = False
 
-    def apply(self, rows: Block) -> Block:
-        """The weighted rows, without unknown pages."""
+    def of_entries(self, rows: Block) -> np.ndarray:
+        """Each entry's value times its page's weight."""
         weights = self.pages.take(rows.indices, mode="clip")
         weights[rows.indices >= len(self.pages)] = 0
-        weighted = Block(
-            rows.indptr, rows.indices, weights * rows.values if len(rows.values) else weights
-        )
+        if len(rows.values):
+            weights *= rows.values
+        return weights
+
+    def apply(self, rows: Block) -> Block:
+        """The weighted rows, without unknown pages."""
+        weighted = Block(rows.indptr, rows.indices, self.of_entries(rows))
         if not weighted.values.all():
             weighted = weighted.keep(weighted.values != 0)
         if self.unit_rows and len(weighted.values):
@@ -93,6 +97,14 @@ class Head:
         near -= 1
         near *= np.float32(self.gamma)
         return np.hstack([embeddings, np.exp(near, out=near)])
+
+    def parts(self, whole: np.ndarray, terms: np.ndarray) -> np.ndarray:
+        """What each of the `terms` that sum to one embedding, `whole`, adds to its features."""
+        if self.kind == "rbf":
+            terms = self.apply(whole) - self.apply(whole - terms)
+        elif self.kind == "unit":
+            terms = terms / max(float(np.linalg.norm(whole)), 1e-6)
+        return terms
 
 
 @dataclass(frozen=True)

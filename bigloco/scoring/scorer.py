@@ -6,18 +6,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bigloco.kernels import scoring as kernels
 from bigloco.kernels.block import Block
-from bigloco.kernels.products import row_sums
 from bigloco.linalg.panel import Panel
-from bigloco.model.model import Dense, Factors, Inputs, Model, Votes, Weighting
-from bigloco.model.storage import in_memory
+from bigloco.model.model import Inputs, Model, Weighting
 from bigloco.model.stored import StoredModel
 from bigloco.scoring.catalogue import Catalogue
+from bigloco.scoring.checks import check_block, check_numbers, check_ordered
+from bigloco.scoring.terms import HOT_BYTES, STEP_VALUES, Embedder, VoteCounter, dense, one_hot
 
-#: The most scores or features that one step holds.
-STEP_VALUES = 1 << 21
-HOT_BYTES = 100_000_000
+__all__ = [
+    "STEP_VALUES",
+    "Contributions",
+    "Embedder",
+    "Ranking",
+    "Scorer",
+    "dense",
+    "one_hot",
+    "scorer_bytes",
+    "source_labels",
+]
 
 
 class Ranking(NamedTuple):
@@ -31,6 +38,22 @@ class Ranking(NamedTuple):
     def known(self) -> np.ndarray:
         """Whether the model knew anything about the user; if not, the list is by popularity."""
         return self.drew_on > 0
+
+
+class Contributions(NamedTuple):
+    """One user's score for one item, taken apart."""
+
+    score: float
+    #: The part that does not depend on what the user likes or has bought.
+    baseline: float
+    #: One for each entry of the user's row of likes, and of purchases; 0 for an unknown one.
+    likes: np.ndarray
+    purchases: np.ndarray
+    #: Whether the baseline and the parts sum to the score. If not, a part is how far the score
+    #: falls when that like's term is left out.
+    additive: bool
+    #: A place in `source_labels`.
+    drew_on: int
 
 
 def source_labels(method: str) -> list[str]:
@@ -51,83 +74,13 @@ def scorer_bytes(model: StoredModel) -> int:
     return total + model.items.nbytes + 64 * model.facts.items
 
 
-def one_hot(columns: np.ndarray) -> Block:
-    """A row for each column number, with that one entry; -1 gives an empty row."""
-    return Block(np.arange(len(columns) + 1), columns.astype(np.int32)).keep(columns >= 0)
-
-
-def dense(table: Dense, start: int = 0, stop: int | None = None) -> np.ndarray:
-    return table.read(start, stop) if isinstance(table, Panel) else table[start:stop]
-
-
-def _slabs(table: Dense) -> Iterator[np.ndarray]:
-    if isinstance(table, Panel):
-        return map(table.read_slab, range(len(table.widths)))
-    return iter([table])
-
-
-class Embedder:
-    """Computes x · V. Tables that are still panels are read a slab at a time."""
-
-    def __init__(self, factors: Factors) -> None:
-        self.factors = factors
-        self._likers = Block.empty(0)
-        if factors.likers is not None:
-            self._likers = in_memory(factors.likers, factors.pages.shape[0])
-
-    def __call__(self, weighted: Block) -> np.ndarray:
-        factors, parts = self.factors, []
-        by_likers = None if factors.by_liker is None else _slabs(factors.by_liker)
-        for pages in _slabs(factors.pages):
-            by_liker = next(by_likers) if by_likers else pages
-            parts.append(np.empty((weighted.rows, pages.shape[1]), np.float32))
-            total = np.empty(pages.shape[1])
-            kernels.embed(
-                weighted, pages, factors.weighting.pages, self._likers, by_liker, total, parts[-1]
-            )
-            del pages, by_liker
-        if len(parts) != 1:
-            parts = [np.hstack([*parts, np.empty((weighted.rows, 0), np.float32)])]
-        return np.ascontiguousarray(parts[0][:, : factors.pages.shape[1]])
-
-
-class VoteCounter:
-    """Counts votes. The pages with the most voters have their totals worked out once."""
-
-    def __init__(self, votes: Votes, items: int, shared_pages: bool) -> None:
-        self.votes, self._items = votes, items
-        self._links = in_memory(votes.links)
-        self._ballots = in_memory(votes.ballots)
-        self._hot_rows = np.empty(0, np.int32)
-        self._hot = np.empty((0, items), np.float32)
-        if shared_pages:
-            work = np.empty(self._links.rows, np.float32)
-            row_sums(self._links, 0, self._ballots.counts.astype(np.float32), work)
-            busy = np.flatnonzero((work > items / 16) & (self._links.counts > 1))
-            busy = busy[np.argsort(-work[busy], kind="stable")[: HOT_BYTES // (4 * items)]]
-            self._hot = self._count(one_hot(busy))
-            self._hot_rows = np.full(self._links.rows, -1, np.int32)
-            self._hot_rows[busy] = np.arange(len(busy))
-
-    def _count(self, weighted: Block) -> np.ndarray:
-        out = np.zeros((weighted.rows, self._items), np.float32)
-        voters = (self._links, self.votes.voter_weights, self._ballots)
-        kernels.add_votes(weighted, *voters, self._hot_rows, self._hot, out)
-        return out
-
-    def __call__(self, weighted: Block) -> np.ndarray:
-        if self.votes.link_weights is not None:
-            weighted = Weighting(self.votes.link_weights).apply(weighted)
-        out = self._count(weighted)
-        if self.votes.item_weights is not None:
-            out *= self.votes.item_weights
-        return out
-
-
 class Scorer:
     """Holds a model in memory. Nothing changes after construction, so threads may share it."""
 
-    def __init__(self, model: Model, eligible: np.ndarray | None = None) -> None:
+    def __init__(
+        self, model: Model, eligible: np.ndarray | None = None, item_scale: np.ndarray | None = None
+    ) -> None:
+        """Lists hold only `eligible` items. `item_scale` multiplies each item's whole score."""
         factors, count = model.factors, len(model.order)
         self.item_factors: np.ndarray | None = None
         if factors and factors.items is not None:
@@ -144,9 +97,10 @@ class Scorer:
         scanned = self.item_factors if self._low_rank else None
         #: The values that scoring holds for each user.
         self._width = count if scanned is None else scanned.shape[1]
-        self._catalogue = Catalogue(model.order, eligible, scanned, model.bias)
+        self._scale = None if item_scale is None else item_scale.astype(np.float32)
+        self._catalogue = Catalogue(model.order, eligible, scanned, model.bias, self._scale)
         no_factors = np.empty((count, 0), np.float32)
-        self._popular = Catalogue(model.order, eligible, no_factors, model.popularity)
+        self._popular = Catalogue(model.order, eligible, no_factors, model.popularity, self._scale)
 
     def known_pages(self) -> np.ndarray:
         """For each page, whether it has any weight in the model."""
@@ -162,30 +116,81 @@ class Scorer:
         factors = self.embedder.factors
         return factors.head.apply(self.embedder(factors.weighting.apply(rows.get(factors.input))))
 
-    def scores(self, rows: Inputs) -> np.ndarray:
-        """Users × items, before the bias."""
-        if self.embedder:
-            features = self.features(rows)
-            out = features if self.item_factors is None else features @ self.item_factors.T
+    def scores(self, rows: Inputs, items: np.ndarray | None = None) -> np.ndarray:
+        """Users × items, or users × these `items`, before the bias and `item_scale`."""
+        _check(rows)
+        count = len(self.model.order)
+        if items is not None:
+            check_numbers(items, count, "items")
+        columns = slice(None) if items is None else items
+        if self.embedder is None:
+            out = np.zeros((rows.rows, count if items is None else len(items)), np.float32)
+        elif self.item_factors is None:
+            out = self.features(rows)[:, columns]
+        else:
+            out = self.features(rows) @ self.item_factors[columns].T
         if self.vote_counter:
             term = self.vote_counter.votes
-            votes = self.vote_counter(term.weighting.apply(rows.get(term.input)))
-            out = out + votes if self.embedder else votes
-        return (
-            out
-            if self.embedder or self.vote_counter
-            else np.zeros((rows.rows, len(self.model.order)), np.float32)
-        )
+            votes = self.vote_counter(term.weighting.apply(rows.get(term.input)), items)
+            return out + votes if self.embedder else votes
+        return out
 
-    def known(self, rows: Inputs) -> np.ndarray:
+    def whole_scores(self, rows: Inputs, items: np.ndarray | None = None) -> np.ndarray:
+        """Users × items, or users × these `items`: the scores that `top` ranks by.
+
+        A user of whom the model knows nothing gets the items' popularity.
+        """
+        out, columns = self.scores(rows, items), slice(None) if items is None else items
+        if self.model.bias is not None:
+            out += self.model.bias[columns]
+        out[self.drew_on(rows) == 0] = self.model.popularity[columns]
+        if self._scale is not None:
+            out *= self._scale[columns]
+        return out
+
+    def drew_on(self, rows: Inputs) -> np.ndarray:
+        """For each user, what the model can use, as a place in `source_labels`."""
+        _check(rows)
         known = np.zeros(rows.rows, bool)
         for term in self.model.terms:
             known |= Weighting(term.weighting.pages).apply(rows.get(term.input)).counts > 0
-        return known
+        return known.view(np.uint8)
+
+    def known(self, rows: Inputs) -> np.ndarray:
+        return self.drew_on(rows) > 0
+
+    def contributions(self, rows: Inputs, item: int) -> Contributions:
+        """Split the score of one user, who is the only row. Takes some 40 bytes for each like."""
+        if rows.rows != 1:
+            raise IndexError(f"Expected one user, but found {rows.rows}.")
+        wanted, drew_on = np.array([item]), int(self.drew_on(rows)[0])
+        score = float(self.whole_scores(rows, wanted)[0, 0])
+        likes, purchases = np.zeros(len(rows.likes.indices)), np.zeros(len(rows.purchases.indices))
+        if not drew_on:
+            return Contributions(score, score, likes, purchases, True, drew_on)
+        factors, votes = self.model.factors, self.vote_counter
+        if self.embedder and factors and factors.input == "likes":
+            whole = self.embedder(factors.weighting.apply(rows.likes))
+            width = max(whole.shape[1], factors.head.apply(whole).shape[1])
+            for places, singles in _apart(rows.likes, factors.weighting, width):
+                terms = factors.head.parts(whole, self.embedder(singles))
+                table = self.item_factors
+                likes[places] += terms[:, item] if table is None else terms @ table[item]
+        if votes and votes.votes.input == "likes":
+            for places, singles in _apart(rows.likes, votes.votes.weighting, 16):
+                likes[places] += votes(singles, wanted)[:, 0]
+        scale = 1.0 if self._scale is None else float(self._scale[item])
+        baseline = 0.0 if self.model.bias is None else float(self.model.bias[item])
+        additive = not factors or factors.head.kind != "rbf"
+        return Contributions(
+            score, baseline * scale, likes * scale, purchases * scale, additive, drew_on
+        )
 
     def top(self, rows: Inputs, top: int, excluded: Block | None = None) -> Ranking:
         """Each user's best `top` items. Each row of `excluded` has its columns in order."""
         excluded = excluded or Block.empty(rows.rows)
+        check_block(excluded, rows.rows, None, "excluded items")
+        check_ordered(excluded, "excluded items")
         known, size = self.known(rows), min(top, len(self._catalogue))
         ranking = Ranking(
             np.empty((rows.rows, size), np.int32),
@@ -215,3 +220,19 @@ class Scorer:
             found = self._popular.search(nothing, top, excluded.take(strangers))
             ranking.items[strangers], ranking.scores[strangers] = found
         return ranking
+
+
+def _check(rows: Inputs) -> None:
+    """A number beyond the model's own is allowed: it is a page or item that came later."""
+    for name, block in zip(Inputs._fields, rows, strict=True):
+        check_block(block, rows.rows, None, name)
+
+
+def _apart(row: Block, weighting: Weighting, width: int) -> Iterator[tuple[np.ndarray, Block]]:
+    """The places of a row's weighted entries, and each as a row of its own, a few at a time."""
+    weighted = weighting.apply(row)
+    places = np.flatnonzero(weighting.of_entries(row))
+    singles = weighted._replace(indptr=np.arange(len(places) + 1))
+    step = max(STEP_VALUES // max(width, 1), 1)
+    for at in range(0, len(places), step):
+        yield places[at : at + step], singles.slice(at, at + step)
