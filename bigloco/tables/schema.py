@@ -26,7 +26,8 @@ _USUAL = {
 }
 USUAL_NAMES = {role: words.split() for role, words in _USUAL.items()}
 USUAL_NAMES["id"] = ["id", *USUAL_NAMES["page"], *USUAL_NAMES["item"]]
-ID_ROLES = ("user", "page", "friend", "item", "id")
+USUAL_NAMES["feature"] = ["feature", "genre", "category", *USUAL_NAMES["page"]]
+ID_ROLES = ("user", "page", "friend", "item", "id", "feature")
 _ROW_NUMBERS = ("", "id", "index", "row", "unnamed0", "unnamed01", "indexlevel0")
 
 
