@@ -12,6 +12,8 @@ from bigloco.cli.running import run
 from bigloco.cli.tables import make_sources
 from bigloco.cli.text import Result
 
+_READING = "Reading tables"
+
 
 class _Sectioned(click.Command):
     """Shows its options under headings, so that the few that most people need come first."""
@@ -19,13 +21,19 @@ class _Sectioned(click.Command):
     headings: dict[click.Parameter, str]
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        sections: dict[str, list[tuple[str, str]]] = {}
-        for option in self.get_params(ctx):
+        sections: dict[str, list[tuple[str, str]]] = {self.headings[one]: [] for one in self.params}
+        # Few people need to name a table's columns, so those options come with the other rare ones.
+        for option in sorted(self.get_params(ctx), key=_names_columns):
             if record := option.get_help_record(ctx):
-                sections.setdefault(self.headings.get(option, "Output"), []).append(record)
+                heading = _READING if _names_columns(option) else self.headings.get(option)
+                sections.setdefault(heading or "Output", []).append(record)
         for heading, records in sections.items():
             with formatter.section(heading):
                 formatter.write_dl(records)
+
+
+def _names_columns(option: click.Parameter) -> bool:
+    return str(option.name).endswith("_columns")
 
 
 def define(
