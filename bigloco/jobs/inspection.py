@@ -13,7 +13,7 @@ from bigloco.model.stored import StoredModel
 from bigloco.runtime.executor import Resources, open_runtime
 from bigloco.runtime.location import Location, PathLike
 from bigloco.store.arrays import Array
-from bigloco.store.snapshot import FORMAT_VERSION, MANIFEST, pinned
+from bigloco.store.snapshot import MANIFEST, pinned
 from bigloco.store.store import Store
 
 _CHUNKS_PER_TASK = 64
@@ -27,7 +27,7 @@ def info(path: PathLike) -> dict[str, Any]:
         return {
             "kind": snapshot.kind,
             "path": snapshot.root.url,
-            "format_version": FORMAT_VERSION,
+            "format_version": snapshot.format_version,
             **(
                 StoredModel(snapshot).facts.described()
                 if snapshot.kind == "model"

@@ -1,9 +1,10 @@
 """Reading a store or model: its manifest names one generation of arrays that never change."""
 
 import json
+import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from bigloco.errors import DamageError, StorageError
@@ -13,7 +14,8 @@ from bigloco.store.arrays import Array, checksum
 if TYPE_CHECKING:
     import zarr
 
-FORMAT_VERSION = 1
+#: What we write. Every earlier version is still read.
+FORMAT_VERSION = 2
 MANIFEST = "zarr.json"
 _MADE_BY = {"store": "bigloco ingest", "model": "bigloco fit"}
 
@@ -32,6 +34,7 @@ class Snapshot:
 
     root: Location
     manifest: dict[str, Any]
+    format_version: int = FORMAT_VERSION
 
     @property
     def kind(self) -> str:
@@ -87,13 +90,14 @@ def parse_manifest(root: Location, stored: bytes, kind: str | None) -> Snapshot:
             f"{root} has format version {version}, and this bigloco reads up to version "
             f"{FORMAT_VERSION}. Upgrade bigloco."
         )
-    if version != FORMAT_VERSION or attributes.get("checksum") != manifest_checksum(manifest):
+    known = version in range(1, FORMAT_VERSION + 1)
+    if not known or attributes.get("checksum") != manifest_checksum(manifest):
         raise damaged
     if kind and manifest["kind"] != kind:
         raise StorageError(
             f"{root} is a {manifest['kind']}, not a {kind}. A {kind} comes from `{_MADE_BY[kind]}`."
         )
-    return Snapshot(root, manifest)
+    return Snapshot(root, manifest, version)
 
 
 def read_snapshot(path: PathLike, kind: str | None = None) -> Snapshot:
@@ -124,3 +128,12 @@ def pinned(path: PathLike, kind: str | None = None) -> Iterator[Snapshot]:
                         "fit again."
                     ) from None
         yield snapshot
+
+
+def pinned_for_life(path: PathLike, kind: str | None = None) -> Snapshot:
+    """As `pinned`, until nothing refers to the snapshot any more."""
+    stack = ExitStack()
+    # The open context refers to its own snapshot, which would therefore never be collected.
+    snapshot = replace(stack.enter_context(pinned(path, kind)))
+    weakref.finalize(snapshot, stack.close)
+    return snapshot

@@ -114,6 +114,10 @@ class Transaction:
         self.sweep(self._target, self.folder.name, purge)
         return Snapshot(self._target, manifest)
 
+    def purge(self) -> None:
+        """Publish nothing, but remove every generation except the current one, or raise."""
+        self.sweep(self._target, self.previous.generation if self.previous else None, purge=True)
+
     def _check_complete(self) -> None:
         """Where locks do not reach, as between hosts, another writer may have swept our files."""
         present = set(self.folder.files())

@@ -91,7 +91,7 @@ def test_manifest_and_metadata_are_checked(small):
     for changed, why in (
         (text[:-40], "cut or altered"),
         (text.replace('"users": 40', '"users": 41'), "cut or altered"),
-        (text.replace('"format_version": 1', '"format_version": 2'), "format version 2"),
+        (text.replace('"format_version": 2', '"format_version": 3'), "format version 3"),
     ):
         (store / "zarr.json").write_text(changed)
         with pytest.raises(StorageError, match=why):
