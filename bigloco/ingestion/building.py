@@ -64,7 +64,7 @@ class Merged:
         renumbered = (
             known_only({**one, "indices": numbers[one["indices"]]}) for one in entries_of(pieces)
         )
-        thing = f"by_{RELATIONS[self.name]}"
+        thing = f"by_{RELATIONS[self.name][1]}"
         by_column, counts = self._transpose(
             writing, thing, renumbered, self.column_counts[order], users
         )

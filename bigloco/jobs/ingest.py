@@ -17,7 +17,8 @@ from bigloco.runtime.progress import log
 from bigloco.store.facts import StoreFacts
 from bigloco.store.ids import Ids
 from bigloco.store.matrix import NO_TIME, Matrix
-from bigloco.store.store import RELATIONS, Relation, Store, open_store
+from bigloco.store.snapshot import read_snapshot
+from bigloco.store.store import RELATIONS, Relation, Store
 from bigloco.store.transaction import Transaction, transaction
 from bigloco.tables import schema
 from bigloco.tables.reader import open_reader
@@ -55,7 +56,7 @@ def ingest(
     if mutual_friends and friends is None:
         raise InputError("--mutual-friends needs --friends.")
     if extends:
-        open_store(store)
+        read_snapshot(store, "store")
     resources["scheduler"] = None
     with transaction(target, "store") as writing:
         if writing.previous and not (extends or overwrite):
@@ -115,7 +116,7 @@ def _build(
         merged = [
             Merged.of(name, pairs, len(users), orders["users"], len(ids))
             for name, pairs in found.pairs.items()
-            if RELATIONS[name] == thing and pairs.size
+            if RELATIONS[name][1] == thing and pairs.size
         ]
         counts = merged[0].column_counts if merged else np.zeros(len(ids), np.int64)
         # Appended pages go last, which lets models catch up but slowly undoes the order by

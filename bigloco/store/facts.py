@@ -21,6 +21,10 @@ class StoreFacts(Struct, frozen=True, kw_only=True):
     likes: int
     purchases: int
     ratings: int
+    #: The number of distinct features, and of (item, feature) pairs.
+    features: int = 0
+    item_features: int = 0
+    #: Only pairs with a value above 0, or with none, count towards these three.
     warm_users: int
     cold_users: int
     users_with_both: int
@@ -29,6 +33,8 @@ class StoreFacts(Struct, frozen=True, kw_only=True):
     #: The relations that hold values, and those in which every entry has a time.
     valued: list[str]
     timed: list[str]
+    #: The relations in which some value is 0 or less; None if an older format did not say.
+    signed: list[str] | None = None
     #: How many appends there have been.
     revision: int
     #: A token for this revision, after those of the earlier ones to which it only adds pairs.

@@ -32,6 +32,8 @@ NO_TIME = -(2**63)
 Fields = dict[str, np.ndarray]
 #: Says which entries to keep, given their rows and a function that reads one of their fields.
 EntryFilter = Callable[[np.ndarray, Callable[[str], np.ndarray]], np.ndarray]
+#: Given the same, a float32 factor for each entry's value.
+EntryWeights = EntryFilter
 
 
 def cut_rows(indptr: np.ndarray, size: int) -> np.ndarray:
@@ -52,6 +54,7 @@ class Matrix:
     marks: np.ndarray
     keep: EntryFilter | None = None
     memo: Memo | None = None
+    reweigh: EntryWeights | None = None
 
     @staticmethod
     def open(snapshot: Snapshot, name: str, columns: int) -> "Matrix":
@@ -74,7 +77,7 @@ class Matrix:
 
     @property
     def valued(self) -> bool:
-        return "data" in self.fields
+        return "data" in self.fields or self.reweigh is not None
 
     @property
     def nbytes(self) -> int:
@@ -82,7 +85,8 @@ class Matrix:
         return self.indptr.nbytes + self.entries * (8 if self.valued else 4)
 
     def without_values(self) -> "Matrix":
-        return replace(self, fields={k: v for k, v in self.fields.items() if k != "data"})
+        fields = {name: array for name, array in self.fields.items() if name != "data"}
+        return replace(self, fields=fields)
 
     def spans(self, start: int = 0, stop: int | None = None) -> list[tuple[int, int]]:
         """Rows `start` to `stop`, cut at the edges of blocks."""
@@ -104,14 +108,14 @@ class Matrix:
                 continue
             number = np.searchsorted(self.marks[:, 0], first, "right") - 1
             low, high = self.marks[number : number + 2, 0].tolist()
-            key = (self.indptr.location, self.keep, low)
+            key = (self.indptr.location, self.keep, self.reweigh, "data" in self.fields, low)
             block = self.memo.get(key, partial(self._read, low, high))
             whole = (first, last) == (low, high)
             yield first, block if whole else block.slice(first - low, last - low)
 
     def load(self, start: int = 0, stop: int | None = None) -> Block:
         """Rows `start` to `stop` as one block."""
-        if self.keep is None and self.memo is None:
+        if self.keep is None and self.reweigh is None and self.memo is None:
             return self._read(start, self.rows if stop is None else stop)
         return Block.stack([block for _, block in self.blocks(start, stop)])
 
@@ -145,15 +149,19 @@ class Matrix:
 
     def _read(self, start: int, stop: int) -> Block:
         indptr, read = self.reader(start, stop)
-        block = Block(indptr, read("indices"), read("data") if self.valued else ONES)
+        block = Block(indptr, read("indices"), read("data") if "data" in self.fields else ONES)
         # Kernels do not check bounds.
         if len(block.indices) and block.indices.view(np.uint32).max() >= self.columns:
             raise DamageError(f"{self.fields['indices'].location} holds a column out of range.")
+        if self.reweigh:
+            factors = self.reweigh(block.row_of_entries() + start, read)
+            values = block.values * factors if "data" in self.fields else factors
+            block = block._replace(values=values.astype(np.float32, copy=False))
         return block.keep(self.keep(block.row_of_entries() + start, read)) if self.keep else block
 
     def copy_into(self, writing: Transaction, name: str) -> dict[str, Array]:
         """Write the block list, and return the arrays that the caller must copy."""
-        assert self.keep is None
+        assert self.keep is None and self.reweigh is None
         writing.write(f"{name}/blocks", self.marks.ravel())
         fields: dict[str, Array] = {
             field: self.fields[field] for field in ("indices", "data") if field in self.fields

@@ -13,22 +13,27 @@ from bigloco.runtime.shared import Memo
 from bigloco.store.facts import StoreFacts
 from bigloco.store.ids import StoredIds
 from bigloco.store.matrix import EntryFilter, Matrix
-from bigloco.store.snapshot import Snapshot, read_snapshot
+from bigloco.store.snapshot import Snapshot, pinned_for_life
 
 if TYPE_CHECKING:
     import dask.array
     import scipy.sparse
     import zarr
 
-#: Each relation links users to one kind of thing.
-RELATIONS = {"likes": "page", "purchases": "item", "ratings": "item"}
+#: What the rows and the columns of each relation stand for.
+RELATIONS = {
+    "likes": ("user", "page"),
+    "purchases": ("user", "item"),
+    "ratings": ("user", "item"),
+    "item_features": ("item", "feature"),
+}
 #: The name of the source of pages whose ids are user ids.
 FRIENDS = "friends"
 
 
 @dataclass(frozen=True)
 class Relation:
-    """One matrix, stored both ways round."""
+    """One matrix, stored both ways round. For item features, the rows of `by_user` are items."""
 
     by_user: Matrix
     by_column: Matrix
@@ -61,28 +66,32 @@ class Store:
         return msgspec.convert(self.snapshot.facts, StoreFacts)
 
     def ids(self, kind: str) -> "list[str]":
-        """The ids of "users", "pages" or "items", in the order of the rows or columns."""
+        """The ids of "users", "pages", "items" or "features", in the order of their numbers."""
+        if kind == "features" and not self.facts.features:
+            return []
         return self.stored_ids(kind).load().text.to_list()
 
     def stored_ids(self, kind: str) -> StoredIds:
         return StoredIds.open(self.snapshot, kind)
 
     def has(self, relation: str) -> bool:
-        return f"{relation}/by_user/indptr" in self.snapshot
+        return any(f"{relation}/by_{kind}/indptr" in self.snapshot for kind in ("user", "item"))
 
     def relation(self, name: str) -> Relation:
         if not self.has(name):
             raise InputError(
                 f"The store {self.snapshot.root} has no {name}. Ingest some, or see `bigloco info`."
             )
-        thing = RELATIONS[name]
-        return Relation(
-            Matrix.open(self.snapshot, f"{name}/by_user", getattr(self.facts, f"{thing}s")),
-            Matrix.open(self.snapshot, f"{name}/by_{thing}", self.facts.users),
-        )
+        row, column = RELATIONS[name]
+        return Relation(self.matrix(name, row), self.matrix(name, column))
+
+    def matrix(self, relation: str, by: str) -> Matrix:
+        """One side of a relation: that with a row for each "user", "page", "item" or "feature"."""
+        (other,) = set(RELATIONS[relation]) - {by}
+        return Matrix.open(self.snapshot, f"{relation}/by_{by}", getattr(self.facts, f"{other}s"))
 
     def to_scipy(self, relation: str) -> "scipy.sparse.csr_array":
-        """The users' "likes", "purchases" or "ratings", all in memory."""
+        """The users' "likes", "purchases" or "ratings", or the "item_features", all in memory."""
         matrix = self.relation(relation).by_user
         return _as_scipy(matrix, 0, matrix.rows)
 
@@ -115,5 +124,5 @@ def _as_scipy(matrix: Matrix, start: int, stop: int) -> "scipy.sparse.csr_array"
 
 
 def open_store(path: PathLike) -> Store:
-    """Open a store for reading."""
-    return Store(read_snapshot(path, "store"))
+    """Open a store for reading. On a disk, appends leave its arrays alone while it is in use."""
+    return Store(pinned_for_life(path, "store"))
