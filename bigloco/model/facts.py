@@ -69,6 +69,8 @@ class ModelFacts(Report, frozen=True, kw_only=True, omit_defaults=True):
     #: The options that the user gave.
     options: dict[str, Any]
     validation: dict[str, Any] | None
+    #: The number of warm users when the settings were last chosen.
+    tuned_on: int | None = None
     #: The scalars of the model's parts, under the same paths as their arrays.
     parts: dict[str, Any]
     #: Since the last full fit, for a model that was updated in place.

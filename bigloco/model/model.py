@@ -158,6 +158,8 @@ class Model:
     order: np.ndarray
     factors: Factors | None = None
     votes: Votes | None = None
+    #: Stands in for `votes` when ratings are predicted: it holds the low ratings too.
+    rating_votes: Votes | None = None
     bias: np.ndarray | None = None
     #: Kept by models that `update` can refresh.
     moments: Moments | None = None

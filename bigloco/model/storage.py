@@ -13,13 +13,14 @@ from bigloco.model.model import Factors, Head, Model, Moments, Sparse, Votes, We
 from bigloco.model.stored import StoredModel
 from bigloco.runtime.executor import Runtime
 from bigloco.store.arrays import Array
-from bigloco.store.matrix import Matrix, write_block
+from bigloco.store.matrix import Matrix, MatrixWriter, write_block
 from bigloco.store.snapshot import Snapshot
 from bigloco.store.transaction import Transaction
 
 _PARTS = {
     "factors": Factors,
     "votes": Votes,
+    "rating_votes": Votes,
     "moments": Moments,
     "weighting": Weighting,
     "head": Head,
@@ -38,7 +39,7 @@ def save_parts(part: Any, writing: Transaction, runtime: Runtime, path: str = ""
                 _save_panel(value, Array(writing.folder / name, value.shape, "float32", 1), runtime)
             )
         elif isinstance(value, Matrix):
-            writing.copy(value.copy_into(writing, name), runtime)
+            _save_matrix(value, name, writing, runtime)
             description[field.name] = {"columns": value.columns}
         elif isinstance(value, Block):
             columns = int(value.indices.max(initial=0)) + 1
@@ -49,6 +50,17 @@ def save_parts(part: Any, writing: Transaction, runtime: Runtime, path: str = ""
         elif isinstance(value, str | bool | float):
             description[field.name] = value
     return description
+
+
+def _save_matrix(matrix: Matrix, name: str, writing: Transaction, runtime: Runtime) -> None:
+    if matrix.keep is None and matrix.reweigh is None:
+        writing.copy(matrix.copy_into(writing, name), runtime)
+        return
+    fields = ["indices", "data"][: 1 + matrix.valued]
+    writer = MatrixWriter(writing.folder / name, matrix.columns, fields)
+    for _, block in matrix.blocks():
+        writer.append(block.indptr, {"indices": block.indices, "data": block.values})
+    writer.close(writing)
 
 
 def _save_panel(panel: Panel, array: Array, runtime: Runtime) -> Array:

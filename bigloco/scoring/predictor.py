@@ -17,6 +17,8 @@ class Predictor:
     """Scores pairs. For a model of ratings, a score is a rating on the training scale."""
 
     def __init__(self, scorer: Scorer) -> None:
+        if scorer.model.rating_votes:
+            scorer = Scorer(replace(scorer.model, votes=scorer.model.rating_votes))
         self._scorer, model = scorer, scorer.model
         self._report = report = model.report
         self._known_users = np.append(scorer.known_pages(), False)

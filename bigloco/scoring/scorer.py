@@ -26,6 +26,8 @@ __all__ = [
     "source_labels",
 ]
 
+_LOADED = ("factors/", "votes/", "rating_votes/")
+
 
 class Ranking(NamedTuple):
     #: Users × N, best first, padded with -1.
@@ -65,7 +67,7 @@ def scorer_bytes(model: StoredModel) -> int:
     """The memory that a scorer of this model holds, without the ids of its pages or users."""
     snapshot = model.snapshot
     sizes = {name: array.nbytes for name, array in snapshot.arrays().items()}
-    total = sum(size for name, size in sizes.items() if name.startswith(("factors/", "votes/")))
+    total = sum(size for name, size in sizes.items() if name.startswith(_LOADED))
     if "factors/likers/blocks" in snapshot:  # Popular pages' likers are never loaded.
         popular = len(snapshot.array("factors/pages"))
         skipped = snapshot.array("factors/likers/indptr").read(popular, popular + 1)[0]
@@ -92,8 +94,9 @@ class Scorer:
             model.votes, count, model.votes.input == "likes"
         )
         self._low_rank = self.item_factors is not None and not model.votes
-        # An item that no training user bought is one that the model has never heard of.
-        eligible = (model.popularity > 0) & (True if eligible is None else eligible)
+        #: For each item, whether the model can score it at all, and whether lists may hold it.
+        self.recommendable = model.popularity > 0
+        self.eligible = eligible = self.recommendable & (True if eligible is None else eligible)
         scanned = self.item_factors if self._low_rank else None
         #: The values that scoring holds for each user.
         self._width = count if scanned is None else scanned.shape[1]
@@ -147,6 +150,16 @@ class Scorer:
         if self._scale is not None:
             out *= self._scale[columns]
         return out
+
+    def step(self, items: int) -> int:
+        """How many users to score at once for this many items, to hold about `STEP_VALUES`."""
+        factors = self.model.factors
+        widths = [
+            one.shape[1]
+            for one in (factors and factors.pages, self.item_factors)
+            if one is not None
+        ]
+        return max(STEP_VALUES // max(items, *widths, 1), 1)
 
     def drew_on(self, rows: Inputs) -> np.ndarray:
         """For each user, what the model can use, as a place in `source_labels`."""
