@@ -46,12 +46,21 @@ class Shape:
             purchases=self.purchases.scaled(factor),
         )
 
+    def with_users(self, users: int) -> "Shape":
+        """Another number of users like these, among the same pages and items."""
+        likes, purchases = (
+            replace(side, draws=side.draws * users // self.users)
+            for side in (self.likes, self.purchases)
+        )
+        return replace(self, users=users, likes=likes, purchases=purchases)
+
 
 _PLAIN = Shape(400_000, Side(300_000, 12_000_000, 0.8), Side(20_000, 2_000_000, 0.8))
 SHAPES = {
     "wide": Shape(30_000, Side(16_000_000, 24_300_000, 0.92), Side(95_000, 675_000, 0.92)),
     "tall": Shape(2_000_000, Side(200_000, 77_000_000), Side(50_000, 10_400_000)),
     "square": Shape(1_000_000, Side(3_080_000, 62_200_000), Side(50_000, 6_400_000)),
+    "9M": Shape(300_000, Side(200_000, 11_550_000), Side(50_000, 1_560_000)),
     "billion": Shape(10_000_000, Side(6_000_000, 1_400_000_000), Side(100_000, 50_000_000)),
     "plain": _PLAIN,
     "uniform": Shape(400_000, Side(300_000, 12_000_000, 0), Side(20_000, 2_000_000, 0)),

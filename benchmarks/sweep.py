@@ -4,7 +4,7 @@ import shutil
 
 from benchmarks.bench import Bench
 from benchmarks.suites import split_off_newcomers
-from bigloco.options import METHODS
+from bigloco.configs.registry import METHODS
 
 _SIZES = {"small": 0.1, "large": 1}
 _PEERS = {

@@ -1,37 +1,53 @@
 """The options that follow from the methods' configurations."""
 
-from dataclasses import fields
 from typing import Any
 
 import click
 
 from bigloco.cli.parameters import Decorator, together
-from bigloco.options import FitOptions
+from bigloco.configs.keywords import help_of
+from bigloco.configs.option import flag_of
+from bigloco.configs.registry import OPTIONS, methods_taking
+
+MAIN_OPTIONS = ("rank", "penalty")
 
 
-def _fit_option(name: str, default: Any, kind: Any, help: str, many: bool, **_: Any) -> Decorator:
-    flag = "--" + name.replace("_", "-")
-    if kind is bool:
-        return click.option(
-            flag if default is False else f"{flag}/--no-{flag[2:]}",
-            is_flag=True,
-            default=None,
-            help=help,
-        )
-    if isinstance(kind, tuple):
-        return click.option(
-            flag, type=click.Choice(kind), default=default, show_default=True, help=help
-        )
+def method_option(name: str) -> Decorator:
+    (option, default), flag, text = OPTIONS[name], flag_of(name), help_of(name)
+    if option.kind == "switch":
+        names = f"{flag}/--no-{flag[2:]}" if default else flag
+        return click.option(names, is_flag=True, default=None, help=text)
+    if option.kind == "share":
+        return _share_option(name, text)
+    if isinstance(option.kind, tuple):
+        choice = click.Choice(option.kind)
+        return click.option(flag, type=choice, default=default, show_default=True, help=text)
+    metavar = {int: "N", float: "X"}.get(option.kind, "SPAN")  # type: ignore[arg-type]
     return click.option(
-        flag,
-        type=str if many else kind,
-        metavar="N" if kind is int else "X",
-        default=default,
-        show_default=True,
-        help=help,
+        flag, type=str, metavar=metavar, default=default, show_default=True, help=text
     )
 
 
-fitting = together(
-    *(_fit_option(one.name, one.default, **one.metadata) for one in fields(FitOptions))
-)
+def _share_option(name: str, text: str) -> Decorator:
+    """`--name` is 1, `--name X` is X, and `--no-name` is 0."""
+    flag = flag_of(name)
+
+    def add(command: click.Command) -> Any:
+        click.option(flag, name, is_flag=False, flag_value="1", metavar="[X]", help=text)(command)
+        off = click.option(f"--no-{flag[2:]}", name, flag_value="0", help=f"The same as {flag} 0.")
+        return off(command)
+
+    return add
+
+
+def setting_sections(without: tuple[str, ...] = ()) -> dict[str, list[Decorator]]:
+    """The methods' options under their headings in `--help`."""
+    names = [name for name in OPTIONS if name not in without]
+    usual = [name for name in names if "loco" in methods_taking(name)]
+    return {
+        "Settings of the default method, and of others like it": list(map(method_option, usual)),
+        "Settings of other methods": [method_option(name) for name in names if name not in usual],
+    }
+
+
+fitting = together(*map(method_option, OPTIONS))

@@ -36,7 +36,7 @@ def _choices(
     for (taste, subjects), (place, form) in product(_TASTES.items(), enumerate(forms)):
         names += [form.format(subject) for subject in subjects]
         weights += [(30 if taste in tastes else 1) / (2 + place + n) for n in range(len(subjects))]
-    return rng.choice(names, count, replace=False, p=np.divide(weights, sum(weights))).tolist()
+    return list(map(str, rng.choice(names, count, False, np.divide(weights, sum(weights)))))
 
 
 def _write(path: Path, thing: str, chosen: dict[str, list[str]]) -> Path:
@@ -83,7 +83,9 @@ def demo(out: PathLike | None = None, **resources: Unpack[Resources]) -> dict[st
         "out": out and str(out),
         **{name: stored[name] for name in ("users", "pages", "likes", "items", "purchases")},
         **{name: fitted[name] for name in ("method", "rank", "penalty")},
-        "validation": {name: fitted["validation"][name] for name in ("map", "popularity_map")},
+        "validation": {
+            name: (fitted["validation"] or {})[name] for name in ("map", "popularity_map")
+        },
         "new_users": [
             {
                 "user": user,

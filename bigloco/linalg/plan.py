@@ -2,7 +2,7 @@
 
 import math
 import shutil
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from bigloco.errors import BudgetError
@@ -28,6 +28,8 @@ class Needs:
     held: int = 0
     passes: int = 1
     note: str = ""
+    #: Bytes that each thread holds, whatever the plan.
+    per_thread: int = 0
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,17 @@ class Plan:
 
 
 def make_plan(needs: Needs, runtime: Runtime, job: str) -> Plan:
-    """Prefer everything in memory, then the widest slab that fits; refuse if none does."""
+    """Prefer everything in memory, then the widest slab that fits; refuse if none does.
+
+    Threads that the budget cannot hold are given up.
+    """
+    if not runtime.cluster:
+        leanest = needs.per_thread + 4 * WIDTHS[-1] * needs.task_rows
+        in_scratch = replace(runtime, threads=0).spare(needs.held) // (budget.PER_THREAD + leanest)
+        runtime = replace(runtime, threads=min(runtime.threads, max(in_scratch, 1)))
+
+    def spare(shared: float, per_thread: float = 0) -> int:
+        return runtime.spare(needs.held + shared, needs.per_thread + per_thread)
 
     def ranges(width: int) -> int:
         slabs = max(len(slab_widths(needs.columns, width)), 1)
@@ -61,23 +73,18 @@ def make_plan(needs: Needs, runtime: Runtime, job: str) -> Plan:
         rows = needs.panel_rows + (copies - 1) * needs.task_rows // 2
         return 4 * rows * sum(slab_widths(needs.columns, width))
 
-    in_memory = not runtime.cluster and runtime.spare(needs.held + panel_bytes(WIDTHS[0], 1)) >= 0
+    in_memory = not runtime.cluster and spare(panel_bytes(WIDTHS[0], 1)) >= 0
     if in_memory:
         width = WIDTHS[0]
-        cuts = max(
-            n
-            for n in range(1, ranges(width) + 1)
-            if runtime.spare(needs.held + panel_bytes(width, n)) >= 0
-        )
-        shared, each = needs.held + panel_bytes(width, cuts), 0
+        cuts = max(n for n in range(1, ranges(width) + 1) if spare(panel_bytes(width, n)) >= 0)
+        shared, each = panel_bytes(width, cuts), 0
     else:
-        fitting = [w for w in WIDTHS if runtime.spare(needs.held, 4 * w * needs.task_rows) >= 0]
-        width = fitting[0] if fitting else WIDTHS[-1]
-        shared, each = needs.held, 4 * width * needs.task_rows
+        width = next((w for w in WIDTHS if spare(0, 4 * w * needs.task_rows) >= 0), WIDTHS[-1])
+        shared, each = 0, 4 * width * needs.task_rows
         cuts = ranges(width) if len(slab_widths(needs.columns, width)) < 2 * runtime.slots else 1
-        runtime = runtime.narrowed(shared, each, job)
-    spare = max(runtime.spare(shared, each), 0)
-    cache = min(spare, needs.data)
+        runtime = runtime.narrowed(needs.held, needs.per_thread + each, job)
+    left = max(spare(shared, each), 0)
+    cache = min(left, needs.data)
     scratch = 0 if in_memory else panel_bytes(width, cuts) * 3 // 2
     if not runtime.scratch.remote and scratch > (free := shutil.disk_usage(runtime.scratch).free):
         raise BudgetError(
@@ -93,7 +100,7 @@ def make_plan(needs: Needs, runtime: Runtime, job: str) -> Plan:
         row_ranges=cuts,
         cache_bytes=cache,
         data_kept=cache == needs.data,
-        memory_bytes=runtime.task_memory - spare + cache,
+        memory_bytes=runtime.task_memory - left + cache,
         budget_bytes=runtime.task_memory,
         scratch_bytes=scratch,
         most_passes=needs.passes,

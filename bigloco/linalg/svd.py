@@ -67,6 +67,7 @@ class Decomposition:
     image: Rows
     rotation: np.ndarray
     report: dict[str, Any]
+    resumed_after_pass: int
 
 
 def probe_columns(rank: int, length: int) -> int:
@@ -159,12 +160,11 @@ def randomized_svd(
         )
     report = {
         "passes": number,
-        "resumed_after_pass": resumed,
         "converged": converged,
         "last_change": change,
         "tolerance": tolerance,
     }
-    return Decomposition(np.sqrt(squares[:rank]), probe, image, rotation[:, :rank], report)
+    return Decomposition(np.sqrt(squares[:rank]), probe, image, rotation[:, :rank], report, resumed)
 
 
 def _emphasis(

@@ -4,24 +4,20 @@ Both minimise Σ weight · |A − U · Vᵀ|² + λ/2 · (|U|² + Σ |V|²) over
 share the factor U. Each V is AᵀU times a small matrix, so only U is ever written out.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from bigloco.configs.common import Iterated
 from bigloco.kernels.products import fill_noise
 from bigloco.linalg.panel import Panel
-from bigloco.linalg.plan import Needs
 from bigloco.linalg.workspace import Workspace
-from bigloco.methods.warm.base import Warm, factor_needs, long_history
-from bigloco.options import FitOptions
+from bigloco.model.facts import Report
 from bigloco.store.matrix import Matrix
-from bigloco.training.data import Training
-from bigloco.training.method import PENALTIES, RANKS, Axis, Method, Settings
-from bigloco.training.weights import factors_from_users
 
-_TOLERANCE, _MOST_PASSES = 1e-4, 30
+_TOLERANCE, MOST_PASSES = 1e-4, 30
 
 
 @dataclass(frozen=True)
@@ -41,7 +37,7 @@ class Solution:
     maps: list[np.ndarray]
     #: (Σ weight · VᵀV + λ/2)⁻¹, with which equation 12 gives U from the matrices' rows.
     fold_in: np.ndarray
-    facts: dict[str, Any]
+    report: Report
 
 
 def _inverse(gram: Any, penalty: float) -> np.ndarray:
@@ -49,7 +45,7 @@ def _inverse(gram: Any, penalty: float) -> np.ndarray:
 
 
 def alternate(
-    space: Workspace, terms: list[Term], rank: int, penalty: float, options: FitOptions
+    space: Workspace, terms: list[Term], rank: int, penalty: float, options: Iterated
 ) -> Solution:
     length = terms[0].matrix.columns
     row_scales = [space.share(term.row_weights**2) for term in terms]
@@ -87,14 +83,9 @@ def alternate(
         # explained.
         gain = objective[-2] - value if len(objective) > 2 else np.inf
         converged = gain <= (options.tolerance or _TOLERANCE) * abs(energy - value)
-        if converged or len(objective) >= (options.max_passes or _MOST_PASSES):
-            facts = {
-                "rank": rank,
-                "passes": len(objective),
-                "converged": bool(converged),
-                "objective": objective,
-            }
-            return Solution(scaled, maps, fold_in, facts)
+        if converged or len(objective) >= (options.max_passes or MOST_PASSES):
+            report = Report(passes=len(objective), converged=bool(converged), objective=objective)
+            return Solution(scaled, maps, fold_in, report)
         steps = [term.weight * m @ fold_in for term, m in zip(terms, maps, strict=True)]
         scaled = [space.successor(panel, rank) for panel in scaled]
         (gram,) = space.map_tiles(
@@ -133,85 +124,3 @@ def _step(steps: list[np.ndarray], first: int, *tiles: np.ndarray) -> list[np.nd
         for image, scale, step in zip(images, scales, steps, strict=True)
     )
     return _spread_out(np.asarray(shared), scales)
-
-
-class Als(Warm):
-    name = "als"
-    takes = ("tolerance", "max_passes")
-    ceilings = (100,)
-
-    @classmethod
-    def axes(cls, data: Training) -> dict[str, Axis]:
-        return {"penalty": Axis(PENALTIES, 10.0), "rank": Axis((2, *RANKS), 20)}
-
-    @classmethod
-    def needs(cls, data: Training, rank: int) -> Needs:
-        needs = factor_needs(data, rank, data.options.max_passes or _MOST_PASSES)
-        return replace(
-            needs, note="Users' factors are a panel, which goes to scratch if it does not fit."
-        )
-
-    def parts(self, settings: Settings) -> dict[str, Any]:
-        space, matrix = self.space, long_history(self.data)
-        term = Term(matrix, np.ones(matrix.rows, np.float32), np.ones(matrix.columns, np.float32))
-        found = alternate(
-            space, [term], min(settings["rank"], self.rank), settings["penalty"], self.data.options
-        )
-        long = space.multiply(
-            matrix, space.transform(found.scaled[0], matrix.columns, found.maps[0])
-        )
-        return {"factors": self.sides(found.scaled[0], long), "facts": found.facts}
-
-
-class Cmf(Method):
-    """A cold user's factors come from equation 12 with no purchases."""
-
-    name = "cmf"
-    takes = ("weighting", "tolerance", "max_passes", "friend_votes")
-    ceilings = (200,)
-
-    @classmethod
-    def axes(cls, data: Training) -> dict[str, Axis]:
-        return {
-            "page_weight": Axis(
-                (0.01, 0.1, 1.0, 10.0, 100.0),
-                10.0 if data.options.weighting == "balanced" else 1.0,
-                plain=1.0,
-            ),
-            "penalty": Axis(PENALTIES[::2], 1.0),
-            "rank": Axis((5, 10, 20, 50, 100, 200), 100),
-        }
-
-    @classmethod
-    def needs(cls, data: Training, rank: int) -> Needs:
-        users = data.count("users")
-        return Needs(
-            panel_rows=6 * users + data.count("items") + min(data.count("pages"), users),
-            columns=rank,
-            task_rows=2 * users,
-            data=data.likes.by_column.nbytes + data.purchases.by_column.nbytes,
-            held=100 * rank**2,
-            passes=data.options.max_passes or _MOST_PASSES,
-            note="Each task holds a slab of every user's factors in memory.",
-        )
-
-    def parts(self, settings: Settings) -> dict[str, Any]:
-        data, space, weights, mu = self.data, self.space, self.weights, settings["page_weight"]
-        terms = [
-            Term(
-                data.purchases.by_column, np.ones(data.count("items"), np.float32), weights.buyers
-            ),
-            Term(data.likes.by_column, weights.pages, weights.likers, mu),
-        ]
-        found = alternate(
-            space, terms, min(settings["rank"], self.rank), settings["penalty"], data.options
-        )
-        users = data.count("users")
-        items = space.multiply(
-            terms[0].matrix, space.transform(found.scaled[0], users, found.maps[0])
-        )
-        by_liker = space.transform(found.scaled[1], users, mu * found.maps[1] @ found.fold_in)
-        return {
-            "factors": replace(factors_from_users(data, space, weights, by_liker), items=items),
-            "facts": found.facts,
-        }

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from bigloco.configs.common import Iterated
 from bigloco.linalg.panel import Panel
 from bigloco.linalg.plan import Needs
 from bigloco.linalg.svd import (
@@ -18,18 +19,20 @@ from bigloco.linalg.svd import (
     scale_rows,
 )
 from bigloco.linalg.workspace import Workspace
+from bigloco.model.facts import Report
 from bigloco.model.model import Factors, Moments
+from bigloco.store.store import Relation
 from bigloco.training.data import Training
+from bigloco.training.recency import Recency
 from bigloco.training.weights import Weights, dense_pages, factors_from_users, long_side, page_sums
 
 
-def iteration_of(data: Training, key: str | None = None) -> Iteration:
-    options = data.options
-    most_passes = options.max_passes or MOST_PASSES
-    return Iteration(options.seed, options.tolerance, most_passes, key, data.start)
+def iteration_of(data: Training, config: Iterated, key: str | None = None) -> Iteration:
+    most_passes = config.max_passes or MOST_PASSES
+    return Iteration(config.seed, config.tolerance, most_passes, key, data.start)
 
 
-def basis_needs(data: Training, rank: int) -> Needs:
+def basis_needs(data: Training, config: Iterated, rank: int) -> Needs:
     short, items = long_side(data).columns, data.count("items")
     columns = probe_columns(rank, short)
     return Needs(
@@ -38,19 +41,22 @@ def basis_needs(data: Training, rank: int) -> Needs:
         task_rows=short + max(short, items),
         data=long_side(data).nbytes + data.purchases.by_user.nbytes,
         held=108 * columns**2,
-        passes=iteration_of(data).most_passes + 2,
+        passes=iteration_of(data, config).most_passes + 2,
     )
 
 
 class Basis:
     """Holds two panels as long as the shorter side of X, and nothing as long as the longer."""
 
-    def __init__(self, data: Training, space: Workspace, weights: Weights, rank: int) -> None:
+    def __init__(
+        self, data: Training, config: Iterated, space: Workspace, weights: Weights, rank: int
+    ) -> None:
         self._data, self._space, self._weights = data, space, weights
         sides = (weights.pages, weights.likers) if data.is_wide else (weights.likers, weights.pages)
-        iteration = iteration_of(data, data.key)
+        iteration = iteration_of(data, config, data.key)
         svd = randomized_svd(space, long_side(data), sides, rank, iteration, left=data.is_wide)
-        self.values, self.report, self.rank = svd.values, svd.report, len(svd.values)
+        self.values, self._report, self.rank = svd.values, svd.report, len(svd.values)
+        self.resumed_after_pass = svd.resumed_after_pass
         rotation, length = svd.rotation.astype(np.float32), svd.probe.rows
         #: diag(pages) · V, or for wide data diag(likers) · T, where V = XᵀT.
         self._table = space.successor(svd.probe, self.rank)
@@ -70,6 +76,16 @@ class Basis:
             (self._sums,) = space.map_tiles(
                 partial(_rotate, rotation), length, [svd.probe, space.share(totals)], [self._table]
             )
+
+    def report(self, rank: int) -> Report:
+        """What a model with the first `rank` directions tells of them."""
+        values = self.values[:rank]
+        return Report(
+            singular_values=values.tolist(),
+            captured_energy=float((values**2).sum() / self._weights.energy),
+            training_likes=self._weights.likes,
+            **self._report,
+        )
 
     def start_for(self, rank: int) -> Start | None:
         """The leading vectors on the short side, in scratch, where they take no room in a plan."""
@@ -92,14 +108,14 @@ class Basis:
             )
         return self._embeddings
 
-    def cross(self, features: Panel) -> Panel:
+    def cross(self, features: Panel, purchases: Relation | None = None) -> Panel:
         """RᵀE, for features with a row for every user."""
-        return self._space.multiply(
-            self._data.purchases.by_column, features, column_scale=self._weights.buyers
-        )
+        by_item = (purchases or self._data.purchases).by_column
+        return self._space.multiply(by_item, features, column_scale=self._weights.buyers)
 
-    def totals(self) -> np.ndarray:
-        return self._space.column_sums(self._data.purchases.by_user, 1, self._weights.buyers)
+    def totals(self, purchases: Relation | None = None) -> np.ndarray:
+        by_user = (purchases or self._data.purchases).by_user
+        return self._space.column_sums(by_user, 1, self._weights.buyers)
 
     def gram(self) -> np.ndarray:
         """EᵀE for E = [XV, 1]. The last pass made VᵀXᵀXV diagonal."""
@@ -107,17 +123,39 @@ class Basis:
         gram[-1, :-1] = gram[:-1, -1] = self._sums
         return gram
 
-    def moments(self) -> Moments:
-        data, space, weights = self._data, self._space, self._weights
+    def _weighted_gram(self, users: np.ndarray) -> np.ndarray:
+        """Eᵀ · diag(users) · E."""
+        data, space, gram = (
+            self._data,
+            self._space,
+            np.full((self.rank + 1,) * 2, users.sum(dtype=float)),
+        )
         if self._embeddings is not None:
-            return Moments(self.gram(), self.cross(self._embeddings), self.totals())
+            inputs = [self._embeddings, space.share(users)]
+            block, sums = space.map_tiles(_weighted_products, self._embeddings.rows, inputs)
+        else:
+            likes, likers = data.likes.by_user, self._weights.likers
+            image = space.sandwich(
+                likes, space.share(users * likers**2), likes, self._table, "Weighing"
+            )
+            totals = space.share(page_sums(data, space, 1, users * likers))
+            block, sums = space.map_tiles(_products, self._table.rows, [self._table, image, totals])
+        gram[:-1, :-1], gram[-1, :-1], gram[:-1, -1] = (block + block.T) / 2, sums, sums
+        return gram
+
+    def moments(self, recency: Recency | None = None) -> Moments:
+        data, space, weights = self._data, self._space, self._weights
+        purchases = recency.purchases if recency else data.purchases
+        gram = self._weighted_gram(recency.users) if recency else self.gram()
+        if self._embeddings is not None:
+            return Moments(gram, self.cross(self._embeddings, purchases), self.totals(purchases))
         scale = space.share(weights.buyers * weights.likers)
         cross = space.sandwich(
-            data.purchases.by_user, scale, data.likes.by_user, self._table, "Regressing"
+            purchases.by_user, scale, data.likes.by_user, self._table, "Regressing"
         )
         if not isinstance(cross, Panel):
             cross = space.transform(cross, data.count("items"), np.eye(self.rank))
-        return Moments(self.gram(), cross, self.totals())
+        return Moments(gram, cross, self.totals(purchases))
 
     @cached_property
     def _pages(self) -> Panel:
@@ -149,6 +187,16 @@ class Basis:
 
 def scale_columns(scale: np.ndarray, first: int, tile: np.ndarray) -> list[np.ndarray]:
     return [tile[:, : len(scale)] * scale.astype(np.float32)]
+
+
+def _products(
+    first: int, table: np.ndarray, image: np.ndarray, totals: np.ndarray
+) -> list[np.ndarray]:
+    return [table.T @ image, totals @ table]
+
+
+def _weighted_products(first: int, embeddings: np.ndarray, users: np.ndarray) -> list[np.ndarray]:
+    return _products(first, embeddings, embeddings * users[:, None], users)
 
 
 def _rotate(

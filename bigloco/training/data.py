@@ -1,68 +1,22 @@
 """The part of a store that a fit may see. Holding data out never copies the store."""
 
 import hashlib
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
+from bigloco.configs.registry import Options
 from bigloco.kernels.block import Block
-from bigloco.kernels.products import pair_buckets
 from bigloco.linalg.svd import Start
 from bigloco.model.model import Inputs
-from bigloco.options import FitOptions
 from bigloco.runtime.executor import Runtime
 from bigloco.runtime.shared import Memo
-from bigloco.scoring.scorer import one_hot
+from bigloco.scoring.terms import one_hot
+from bigloco.store.matrix import Matrix
 from bigloco.store.store import Relation, Store
-
-
-@dataclass(frozen=True)
-class Bucket:
-    """One of `count` random, equal shares of all (user, item) pairs."""
-
-    seed: int
-    count: int
-    number: int
-
-    def holds(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
-        buckets = np.empty(len(users), np.int32)
-        pair_buckets(users, items, self.seed, self.count, buckets)
-        return buckets == self.number
-
-
-@dataclass(frozen=True)
-class Rule:
-    """Keeps the entries before a time, in none of the `without` buckets, and in the `only` one."""
-
-    before: int | None = None
-    without: tuple[Bucket, ...] = ()
-    only: Bucket | None = None
-    rows_are_users: bool = True
-
-    def __call__(self, rows: np.ndarray, read: Callable[[str], np.ndarray]) -> np.ndarray:
-        keep = np.ones(len(rows), bool) if self.before is None else read("time") < self.before
-        if self.without or self.only:
-            pairs = (rows, read("indices"))[:: 1 if self.rows_are_users else -1]
-            for bucket in self.without:
-                keep &= ~bucket.holds(*pairs)
-            if self.only:
-                keep &= self.only.holds(*pairs)
-        return keep
-
-    def applied(self, relation: Relation) -> Relation:
-        rule = self if "time" in relation.by_user.fields else replace(self, before=None)
-        if rule.before is not None:
-            # A value is a sum over all time, so it could tell of what came after.
-            relation = Relation(
-                relation.by_user.without_values(), relation.by_column.without_values()
-            )
-        return (
-            relation
-            if rule == Rule()
-            else relation.filtered(rule, replace(rule, rows_are_users=False))
-        )
+from bigloco.store.wanted import rating_line, wanted
+from bigloco.training.filters import Columns, PairSet, Rule
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +37,7 @@ class Sample:
 class Training:
     store: Store
     runtime: Runtime
-    options: FitOptions
+    options: Options = field(default_factory=Options)
     #: The users whose data may be seen; None for all.
     allowed: np.ndarray | None = None
     rule: Rule = field(default_factory=Rule)
@@ -91,15 +45,39 @@ class Training:
     resumable: bool = False
     #: What tuning's SVD left for this fit's.
     start: Start | None = None
+    #: Whether refunds, dislikes and low ratings are left out. Models of ratings need them all.
+    wanted_only: bool = True
+    #: What tuning holds out of the purchases alone, beside `rule`.
+    purchase_rule: Rule = field(default_factory=Rule)
 
     def count(self, what: str) -> int:
         """The store's number of "users", "pages", "items", "likes" and so on, held out or not."""
         count: int = getattr(self.store.facts, what)
         return count
 
+    @property
+    def min_rating(self) -> float | None:
+        """The lowest wanted rating, if the store has ratings."""
+        return self.memo.get("line", lambda: rating_line(self.store, self.options.min_rating))
+
     def relation(self, name: str) -> Relation:
-        rule = Rule(self.rule.before) if name == "likes" else self.rule
-        return rule.applied(self.store.relation(name)).cached(self.memo)
+        """The "likes", "purchases" or "ratings" that training may see."""
+        if name == "likes":
+            seen = Rule(self.rule.before, self.rule.timeless).applied(self.store.relation(name))
+        else:
+            seen = self._bought(name, self.rule, self.wanted_only)
+        return seen.cached(self.memo)
+
+    def _bought(self, name: str, rule: Rule, wanted_only: bool) -> Relation:
+        stored = (
+            wanted(self.store, name, self.min_rating) if wanted_only else self.store.relation(name)
+        )
+        return self.purchase_rule.applied(replace(rule, timeless=None).applied(stored))
+
+    @property
+    def bought(self) -> Matrix:
+        """Users' purchases, wanted or not: what their lists must leave out."""
+        return self._bought("purchases", self.rule, wanted_only=False).by_user
 
     @cached_property
     def likes(self) -> Relation:
@@ -133,9 +111,11 @@ class Training:
         """A digest of everything that shapes the weighted likes, if checkpoints are wanted."""
         settings = (
             self.store.snapshot.generation,
-            self.options.weighting,
+            self.options.given.get("weighting"),
             self.options.seed,
             self.rule,
+            self.wanted_only and self.min_rating,
+            self.purchase_rule,
         )
         digest = hashlib.sha256(repr(settings).encode() + np.packbits(self.warm).tobytes())
         return digest.hexdigest()[:16] if self.resumable else None
@@ -145,11 +125,15 @@ class Training:
         allowed[users] = False
         return replace(self, allowed=allowed)
 
-    def without_pairs(self, bucket: Bucket) -> "Training":
-        return replace(self, rule=replace(self.rule, without=(*self.rule.without, bucket)))
+    def without_pairs(self, pairs: PairSet) -> "Training":
+        return replace(self, rule=replace(self.rule, without=(*self.rule.without, pairs)))
 
-    def only(self, name: str, bucket: Bucket) -> Relation:
-        return replace(self.rule, only=bucket).applied(self.store.relation(name))
+    def without_items(self, items: np.ndarray) -> "Training":
+        return self.without_pairs(Columns.of(items, self.count("items")))
+
+    def only(self, name: str, pairs: PairSet) -> Relation:
+        """The wanted "purchases", or all the "ratings", among these pairs."""
+        return self._bought(name, replace(self.rule, only=pairs), name == "purchases")
 
     def sample(self, users: np.ndarray, truth: Relation, *, cold: bool) -> Sample:
         """These users, in ascending order, to be judged on their rows of `truth`."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from bigloco.errors import InputError
 from bigloco.model.model import Votes, Weighting
-from bigloco.scoring.scorer import one_hot
+from bigloco.scoring.terms import one_hot
 from bigloco.store.store import FRIENDS, Store
 from bigloco.training.data import Training
 
@@ -29,8 +29,6 @@ class Friends:
 
     @staticmethod
     def bytes_needed(data: Training) -> int:
-        if not data.options.friend_votes:
-            return 0
         ids = sum(data.store.stored_ids(kind).nbytes for kind in ("pages", "users"))
         return 3 * ids + 2 * data.purchases.by_user.nbytes
 

@@ -1,58 +1,114 @@
-"""Equation 18 and its refinements, as algebra on the sums EᵀE and RᵀE.
+"""The sums that ridge regression needs, and the algebra of its refinements.
 
 The features E end in a column of ones. A `mapping` is a small matrix that turns an item's row of
 RᵀE into its factors and its bias.
 """
 
-from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_info, threadpool_limits
 
-#: Gives the sum of `scatter_tile` over all items, if that turns out to be needed.
-Scatter = Callable[[], np.ndarray]
+from bigloco.linalg.panel import Panel
+from bigloco.linalg.workspace import Workspace
+from bigloco.model.facts import Settings
+from bigloco.model.model import Head, Moments
+from bigloco.runtime.shared import Latest
 
 #: The direction whose penalty a taper leaves as it is.
 _PIVOT = 50
 #: Popular items count for more in what is pooled, but less than in proportion.
 _POOL_EXPONENT = -0.25
-#: Above this size, the faster inverse repays the import of scipy.
-_WORTH_CHOLESKY = 1200
 
 
-def penalties(values: np.ndarray, settings: dict[str, Any]) -> np.ndarray:
-    """One for each singular value. A taper fades out what a rank would cut off."""
-    pivot = values[min(_PIVOT, len(values)) - 1]
-    return settings["penalty"] * (pivot / values) ** (2 * settings.get("taper", 0))
+@dataclass(frozen=True)
+class Regression:
+    """The settings of equation 18. At 0, each refinement leaves it as the paper has it."""
+
+    rank: int
+    penalty: float
+    intercept: float = 0.0
+    taper: float = 0.0
+    damping: float = 0.0
+    pooling: float = 0.0
+    #: The penalty on any features that follow those of the SVD.
+    kernel_penalty: float = 0.0
+
+    @staticmethod
+    def of(settings: Settings) -> "Regression":
+        return Regression(
+            **{f.name: settings[f.name] for f in fields(Regression) if f.name in settings}
+        )
 
 
-def item_damping(buyers: np.ndarray, settings: dict[str, Any]) -> np.ndarray:
-    """Least squares favours popular items a little more than a ranking should."""
-    return ((1 + buyers) ** -settings.get("damping", 0.0)).astype(np.float32)
+@dataclass(frozen=True, eq=False)
+class Sums:
+    """All that the regression knows of the training users."""
+
+    space: Workspace
+    moments: Moments
+    #: The singular value of each leading feature.
+    values: np.ndarray
+    #: How many users bought each item.
+    buyers: np.ndarray
+    #: Settings that differ only in damping, or in how much of the bias they keep, share an inverse.
+    inverses: Latest = field(default_factory=Latest, repr=False)
+
+    @property
+    def users(self) -> float:
+        return float(self.moments.gram[-1, -1])
+
+    @cached_property
+    def scatter(self) -> np.ndarray:
+        """Σ (an item's row of RᵀE)², scaled so that it would be about EᵀE if likes told nothing."""
+        totals, shares = self.moments.totals, self.buyers / self.users
+        weights = (1.0 + self.buyers) ** _POOL_EXPONENT
+        variances = (totals / self.users) ** 2 * (1 - shares) / np.maximum(shares, 1 / self.users)
+        noise = np.sqrt(max(variances @ weights**2, 0))
+        weights = weights / noise if noise > 0 else 0 * weights
+        return self.map_items(_scatter_tile, weights)[0]
+
+    def map_items(self, function: Any, vector: np.ndarray, *outputs: Panel) -> list[np.ndarray]:
+        """Apply a function to each tile of RᵀE and of a number for each item."""
+        cross, share = self.moments.cross, self.space.share
+        inputs = [cross if isinstance(cross, Panel) else share(cross), share(self.moments.totals)]
+        return self.space.map_tiles(function, len(vector), [*inputs, share(vector)], outputs)
 
 
-def pool_weights(totals: np.ndarray, buyers: np.ndarray, users: float) -> np.ndarray:
-    """Scales the rows of RᵀE so that, if likes told nothing, their scatter would be about EᵀE."""
-    weights, shares = (1.0 + buyers) ** _POOL_EXPONENT, buyers / users
-    variances = (totals / users) ** 2 * (1 - shares) / np.maximum(shares, 1 / users)
-    noise = np.sqrt(variances @ weights**2)
-    return (weights / noise if noise > 0 else 0 * weights).astype(np.float32)
+@dataclass(frozen=True)
+class Solution:
+    """Scores are [head(xV · diag(stretch)), 1] · mapping · [RᵀE]ᵀ · diag(damping) + fixed_bias."""
+
+    sums: Sums
+    mapping: np.ndarray
+    damping: np.ndarray
+    #: One for each column of V that is used.
+    stretch: np.ndarray
+    head: Head = field(default_factory=Head)
+    fixed_bias: np.ndarray | None = None
+
+    def item_side(self) -> tuple[Panel, np.ndarray | None]:
+        """Each item's factors, which are Zᵀ, and its bias if there is any."""
+        space, count = self.sums.space, len(self.damping)
+        factors, fitted = space.panel(count, len(self.mapping) - 1), space.panel(count, 1)
+        solve = partial(_solve_tile, self.mapping.astype(np.float32))
+        self.sums.map_items(solve, self.damping, factors, fitted)
+        if not self.mapping[-1].any():
+            return factors, self.fixed_bias
+        return factors, fitted.read()[:, 0] + (0 if self.fixed_bias is None else self.fixed_bias)
 
 
-def scatter_tile(
-    first: int, cross: np.ndarray, totals: np.ndarray, weights: np.ndarray
-) -> list[np.ndarray]:
-    """Σ (weight × an item's row of RᵀE), as outer products."""
-    rows = np.c_[cross, totals]
-    rows *= weights[:, None]
-    return [rows.T @ rows]
+def tapered(values: np.ndarray, penalty: float, taper: float) -> np.ndarray:
+    """A penalty for each singular value. A taper fades out what a rank would cut off."""
+    penalties: np.ndarray = penalty * (values[min(_PIVOT, len(values)) - 1] / values) ** (2 * taper)
+    return penalties
 
 
-def ridge_mapping(
-    gram: np.ndarray, penalty: np.ndarray, intercept: bool, pooling: float | None, scatter: Scatter
+def pooled_inverse(
+    sums: Sums, penalties: np.ndarray, intercept: bool, pooling: float
 ) -> np.ndarray:
-    """A⁻¹ for A = EᵀE + diag(penalty), on the first len(penalty) features and the constant.
+    """A⁻¹ for A = EᵀE + diag(penalties), on the first len(penalties) features and the constant.
 
     Without an intercept, the constant is left out.
 
@@ -60,23 +116,17 @@ def ridge_mapping(
     predict many items and shrinks those no stronger than noise, much as Breiman and Friedman's
     "curds and whey" does.
     """
-    size, users = len(penalty), gram[-1, -1]
-    block, sums = gram[:size, :size] + np.diag(penalty), gram[:size, -1]
-    out = _bordered_inverse(block, sums, users if intercept else 0)
+    gram, size, users = sums.moments.gram, len(penalties), sums.users
+    block, column = gram[:size, :size] + np.diag(penalties), gram[:size, -1]
+    out = _bordered_inverse(block, column, users if intercept else 0)
     if pooling:
-        pooled, centred = scatter() / max(pooling, 1e-6), bool(out[-1, -1])
-        mean = sums / users * centred
+        pooled, centred = sums.scatter / max(pooling, 1e-6), bool(out[-1, -1])
+        mean = column / users * centred
         edge = np.outer(mean, pooled[:size, -1] - mean * pooled[-1, -1] / 2)
-        out -= _bordered_inverse(
-            block + pooled[:size, :size] - edge - edge.T, sums, users * centred
-        )
+        block += pooled[:size, :size] - edge - edge.T
+        out -= _bordered_inverse(block, column, users * centred)
         out[-1, -1] += centred / users
     return out
-
-
-def with_bias_share(mapping: np.ndarray, share: float) -> np.ndarray:
-    """A copy of the mapping that keeps this share of the fitted bias."""
-    return np.vstack([mapping[:-1], mapping[-1] * share])
 
 
 def _bordered_inverse(block: np.ndarray, sums: np.ndarray, users: float) -> np.ndarray:
@@ -92,22 +142,20 @@ def _bordered_inverse(block: np.ndarray, sums: np.ndarray, users: float) -> np.n
 def _symmetric_inverse(matrix: np.ndarray) -> np.ndarray:
     if np.count_nonzero(matrix) == len(matrix):
         return np.diag(1 / np.diagonal(matrix))
-    if len(matrix) > _WORTH_CHOLESKY:
-        from scipy.linalg import lapack
-
-        # scipy brings a BLAS of its own, which must keep to the limit that numpy's has.
-        with threadpool_limits(min((one["num_threads"] for one in threadpool_info()), default=1)):
-            factor, indefinite = lapack.dpotrf(matrix.T)
-            if not indefinite:
-                upper = lapack.dpotri(factor, overwrite_c=True)[0]
-                return np.triu(upper, 1).T + upper
     return np.linalg.inv(matrix)
 
 
-def solve_tile(
+def _scatter_tile(
+    first: int, cross: np.ndarray, totals: np.ndarray, weights: np.ndarray
+) -> list[np.ndarray]:
+    rows = np.c_[cross, totals]
+    rows *= weights[:, None]
+    return [rows.T @ rows]
+
+
+def _solve_tile(
     mapping: np.ndarray, first: int, cross: np.ndarray, totals: np.ndarray, damping: np.ndarray
 ) -> list[np.ndarray]:
-    """Items' factors and biases: mapping · [cross, totals]ᵀ · diag(damping)."""
     solved = cross[:, : mapping.shape[1] - 1] @ mapping[:, :-1].T
     solved += totals[:, None] * mapping[:, -1]
     solved *= damping[:, None]

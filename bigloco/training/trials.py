@@ -1,71 +1,59 @@
-"""Lists for held-out users. Each function is a job for `Runtime.on_one_machine`, so on a cluster
-the model's tables are read by a worker and only the lists come back."""
+"""Lists for held-out users, under one setting after another.
+
+The heavy steps are jobs for `Runtime.on_one_machine`, so on a cluster the model's tables are read
+by a worker and only the lists come back.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Protocol
 
 import numpy as np
 
-from bigloco.kernels.block import Block
-from bigloco.linalg.panel import Rows
-from bigloco.model.model import Dense, Factors, Inputs, Model, Weighting
+from bigloco.model.facts import Settings
+from bigloco.model.model import Model
 from bigloco.runtime.executor import Runtime
-from bigloco.scoring.catalogue import Catalogue
-from bigloco.scoring.metrics import DEPTH
-from bigloco.scoring.scorer import Embedder, Scorer, dense
-
-_STEP_ROWS = 4096
+from bigloco.scoring.metrics import DEPTH, average_precision, hits
+from bigloco.scoring.scorer import Scorer
+from bigloco.training.data import Sample
 
 
-def _on_all_threads(
+class Trials(Protocol):
+    def lists(self, settings: Settings) -> np.ndarray:
+        """Users × `DEPTH`: their top items."""
+
+
+def precision_of(items: np.ndarray, sample: Sample) -> np.ndarray:
+    """Each user's average precision."""
+    return average_precision(hits(items, sample.truth), sample.truth.counts)
+
+
+def on_all_threads(
     task: Callable[[np.ndarray], np.ndarray], users: int, runtime: Runtime
 ) -> np.ndarray:
+    """Give each thread some users' numbers, and join the rows that they return."""
     shares = np.array_split(np.arange(users), min(runtime.threads, users))
-    return np.vstack(runtime.run([partial(task, some) for some in shares]))
-
-
-def model_lists(model: Model, rows: Inputs, seen: Block, runtime: Runtime) -> np.ndarray:
-    top = Scorer(model).top
-    return _on_all_threads(
-        lambda some: top(rows.take(some), DEPTH, seen.take(some)).items, rows.rows, runtime
-    )
-
-
-def embed(
-    factors: Factors, page_weights: Rows, pages: int, weighted: Block, runtime: Runtime
-) -> np.ndarray:
-    """The pages' weights come apart from `factors`, since they are too many to send."""
-    embedder = Embedder(replace(factors, weighting=Weighting(page_weights.read(0, pages))))
-    return _on_all_threads(lambda some: embedder(weighted.take(some)), weighted.rows, runtime)
+    return np.concatenate(runtime.run([partial(task, some) for some in shares]))
 
 
 @dataclass(frozen=True)
-class ItemSide:
-    """Items' factors as diag(damping) · [the first columns of cross, totals] · diag(scale)."""
+class ModelTrials:
+    """Builds the whole model for each setting."""
 
-    cross: Dense
-    totals: np.ndarray
-    damping: np.ndarray
-    scale: np.ndarray
-    bias: np.ndarray | None
-    popularity: np.ndarray
-    order: np.ndarray
+    build: Callable[[Settings], Model]
+    sample: Sample
+    runtime: Runtime
 
-    def catalogue(self) -> Catalogue:
-        factors = np.empty((len(self.totals), len(self.scale)), np.float32)
-        for start in range(0, len(factors), _STEP_ROWS):
-            rows = slice(start, min(start + _STEP_ROWS, len(factors)))
-            factors[rows, :-1] = dense(self.cross, rows.start, rows.stop)[:, : len(self.scale) - 1]
-            factors[rows, -1] = self.totals[rows]
-            factors[rows] *= self.damping[rows, None] * self.scale
-        return Catalogue(self.order, self.popularity > 0, factors, self.bias)
+    def lists(self, settings: Settings) -> np.ndarray:
+        model = replace(self.build(settings), moments=None)
+        return self.runtime.on_one_machine(partial(model_lists, model, self.sample))
 
 
-def vector_lists(
-    catalogue: Callable[[], Catalogue], users: Rows, count: int, runtime: Runtime
-) -> np.ndarray:
-    search, vectors = catalogue().search, users.read(0, count)
-    return _on_all_threads(
-        lambda some: search(vectors[some], DEPTH, Block.empty(len(some)))[0], len(vectors), runtime
+def model_lists(model: Model, sample: Sample, runtime: Runtime) -> np.ndarray:
+    top, inputs = Scorer(model).top, sample.inputs
+    return on_all_threads(
+        lambda some: top(inputs.take(some), DEPTH, sample.seen.take(some)).items,
+        inputs.rows,
+        runtime,
     )

@@ -63,8 +63,8 @@ def buyer_weights_of(rows: Block, weighting: str, items: int) -> np.ndarray:
     return (rows.counts > 0).astype(np.float32) if weighting == "none" else inverse_lengths(squares)
 
 
-def fit_weights(data: Training, space: Workspace, *, unit_rows: bool = False) -> Weights:
-    name, likers = data.options.weighting, data.warm.astype(np.float32)
+def fit_weights(data: Training, space: Workspace, name: str, *, unit_rows: bool = False) -> Weights:
+    likers = data.warm.astype(np.float32)
     unit_rows = unit_rows or name == "balanced"
     space.preload(long_side(data))
     if data.warm.all() and not data.likes.by_column.keep:

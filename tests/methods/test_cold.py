@@ -60,10 +60,7 @@ def test_ridge_refuses_what_float32_cannot_solve(store, model, value, penalty):
         bigloco.fit(store, model, method="ridge", penalty=penalty, weighting="none")
 
 
-@pytest.mark.parametrize("cholesky_from", [0, 10**6])
-def test_kernel_with_every_user_a_landmark_is_kernel_ridge(check, monkeypatch, cholesky_from):
-    monkeypatch.setattr("bigloco.training.regression._WORTH_CHOLESKY", cholesky_from)
-
+def test_kernel_with_every_user_a_landmark_is_kernel_ridge(check):
     def reference(x, r, new):
         train, test = x @ basis(x, 4), new @ basis(x, 4)
 
@@ -96,8 +93,8 @@ def test_cmf_descends_to_what_dense_alternation_reaches(shop, model):
 
 
 def test_bpr_lowers_its_objective_and_maps_by_equation_8(tall, tmp_path):
+    from bigloco.configs.registry import Options
     from bigloco.methods.cold.bpr_linmap import BprLinMap
-    from bigloco.options import FitOptions
     from bigloco.runtime.executor import open_runtime
     from bigloco.training.data import Training
 
@@ -107,7 +104,7 @@ def test_bpr_lowers_its_objective_and_maps_by_equation_8(tall, tmp_path):
     for epochs in (1, 30):
         with open_runtime() as runtime:
             method = BprLinMap(
-                Training(store, runtime, FitOptions(weighting="none", epochs=epochs)), 4
+                Training(store, runtime, Options({"weighting": "none", "epochs": epochs})), 4
             )
             u, v = (
                 panel.read()[order]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import bigloco
-from bigloco.options import METHODS
+from bigloco.configs.registry import METHODS
 from tests.support import assert_close, planted, scores, table_of
 
 WARM = {"svd", "als", "lfm", "pmf", "user-knn", "item-knn"}
@@ -78,7 +78,7 @@ def test_stands_without_its_store(data, store, model, method):
 
 def test_works_on_a_tiny_store(store, model, method):
     bigloco.ingest(
-        store, np.eye(2), ratings=table_of(np.eye(2), "item").append_column("rating", [[4, 2]])
+        store, np.eye(2), ratings=table_of(np.eye(2), "item").append_column("rating", [[4, 3]])
     )
     bigloco.fit(store, model, method=method)
     found = bigloco.recommend(model, store=store, users="all")["recommendations"]

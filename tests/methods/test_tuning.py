@@ -4,7 +4,13 @@ import pytest
 
 import bigloco
 from benchmarks.shapes import Shape, Side, pairs
+from bigloco.methods.registry import method_named
 from bigloco.model.model import Inputs
+from bigloco.runtime.executor import open_runtime
+from bigloco.training.data import Training
+from bigloco.training.holdout import hold_out
+from bigloco.training.request import Request
+from bigloco.training.trials import ModelTrials
 from tests.support import assert_close, scores
 
 
@@ -57,20 +63,18 @@ def test_a_given_setting_is_kept(tall, model):
 
 @pytest.mark.parametrize("method", ["loco", "loco-kernel", "cbf-knn", "bpr-linmap"])
 def test_quick_trials_rank_as_the_model_would(shop, method):
-    from bigloco.options import FitOptions
-    from bigloco.runtime.executor import open_runtime
-    from bigloco.training.data import Training
-    from bigloco.training.method import Method, method_named
-    from bigloco.training.tuning import Request, hold_out
-
     with open_runtime() as runtime:
-        data = Training(bigloco.open_store(shop.store), runtime, FitOptions())
+        data = Training(bigloco.open_store(shop.store), runtime)
         kind = method_named(method, data)
-        training, sample = hold_out(kind, data)
+        training, sample = hold_out(data, cold=True)
         fitted = kind(training, 20)
-        settings = Request.of(kind, data).start | {"rank": 10, "damping": 0.1}
+        settings = Request.of(fitted).start | {"rank": 10, "damping": 0.1}
         assert (
-            np.mean(fitted.lists(sample, settings) == Method.lists(fitted, sample, settings)) > 0.99
+            np.mean(
+                fitted.lists(sample, settings)
+                == ModelTrials(fitted.model, sample, runtime).lists(settings)
+            )
+            > 0.99
         )
 
 

@@ -6,9 +6,9 @@ import click
 
 from bigloco.cli import parameters
 from bigloco.cli.command import define
-from bigloco.cli.fit_options import fitting
+from bigloco.cli.fit_options import MAIN_OPTIONS, method_option, setting_sections
 from bigloco.cli.text import Result, cell, named_values, size
-from bigloco.options import METHODS
+from bigloco.configs.registry import METHODS
 
 
 def describe_model(result: Result) -> Iterator[str]:
@@ -75,11 +75,14 @@ command = define(
             click.option(
                 "--method", type=click.Choice(list(METHODS)), default="loco", show_default=True
             ),
+            *map(method_option, MAIN_OPTIONS),
+        ],
+        "Machine": [
+            parameters.resources,
             click.option(
                 "--dry-run", is_flag=True, help="Print the plan: memory, scratch space and passes."
             ),
         ],
-        "Settings": [fitting],
-        "Machine": [parameters.resources],
+        **setting_sections(without=MAIN_OPTIONS),
     },
 )

@@ -20,6 +20,7 @@ def _show(result: Result) -> Iterator[str]:
             "The model is up to date."
             if result["action"] == "none"
             else f"Refitted, because {result['reason']}."
+            + " It was tuned afresh." * result["retuned"]
         )
 
 

@@ -5,16 +5,18 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from bigloco.configs.cold import BprLinMapConfig
 from bigloco.errors import DivergenceError
 from bigloco.kernels.sgd import ranking_steps, shuffle
 from bigloco.linalg.panel import Panel, Rows
 from bigloco.linalg.plan import Needs
+from bigloco.methods.cold.loco import equation_18
 from bigloco.methods.cold.projected import Projected
-from bigloco.model.model import Head, Moments
+from bigloco.model.facts import Settings
+from bigloco.model.model import Moments
 from bigloco.store.matrix import Matrix
-from bigloco.training.basis import basis_needs
-from bigloco.training.data import Training
-from bigloco.training.method import RANKS, Axis, Settings, penalty_axis
+from bigloco.training.axes import RANKS, Axis, penalty_axis
+from bigloco.training.regression import Regression, Solution, Sums
 
 _FACTORS, _EPOCHS, _RATE, _DECAY = 64, 30, 0.05, 0.01
 #: Few purchases get more epochs, up to ten times as many, to make this many steps.
@@ -67,21 +69,20 @@ def train_bpr(
             panel.write(start, factors[start:stop])
 
 
-class BprLinMap(Projected):
+class BprLinMap(Projected[BprLinMapConfig]):
     name = "bpr-linmap"
-    takes = (*Projected.takes, "epochs", "learning_rate")
 
-    @classmethod
-    def axes(cls, data: Training) -> dict[str, Axis]:
+    def axes(self) -> dict[str, Axis]:
+        data = self.data
         return {
-            "penalty": penalty_axis(data),
+            "penalty": penalty_axis(data, self.weighting),
             "intercept": Axis((0.0, 1.0), 1.0, plain=0.0),
             "rank": Axis(RANKS, RANKS[-1], reach=2),
         }
 
-    @classmethod
-    def needs(cls, data: Training, rank: int) -> Needs:
-        needs = basis_needs(data, rank)
+    def needs(self) -> Needs:
+        data, rank = self.data, self.rank
+        needs = super().needs()
         rows = data.count("users") + data.count("items")
         return replace(
             needs,
@@ -89,13 +90,13 @@ class BprLinMap(Projected):
             + data.count("users")
             + rows * (_factor_count(rank) + 16) // needs.columns,
             held=needs.held + 4 * rows * (_factor_count(rank) + 1),
-            passes=needs.passes + (data.options.epochs or _EPOCHS),
+            passes=needs.passes + (self.config.epochs or _EPOCHS),
             note="BPR holds every user's and item's factors in the memory of one process.",
         )
 
     @cached_property
     def factors(self) -> tuple[Panel, Panel]:
-        data, options, columns = self.data, self.data.options, _factor_count(self.rank) + 1
+        data, options, columns = self.data, self.config, _factor_count(self.rank) + 1
         users, items = (self.space.panel(data.count(kind), columns) for kind in ("users", "items"))
         epochs = int(np.clip(_FEWEST_STEPS // self.buyers.sum(), _EPOCHS, 10 * _EPOCHS))
         steps = (options.epochs or epochs, options.learning_rate or _RATE, options.seed)
@@ -105,20 +106,23 @@ class BprLinMap(Projected):
         self.space.runtime.run([task], "Training BPR")
         return users, items
 
-    def regression(self, settings: Settings) -> tuple[Head, Moments]:
+    def solve(self, settings: Settings) -> Solution:
         """Equation 14: ridge regression, with U · Vᵀ in the place of R."""
+        (users, items), space = self.factors, self.space
 
-        def moments() -> Moments:
-            (users, items), space = self.factors, self.space
+        def add_up() -> Sums:
             cross, sums = space.map_tiles(
                 _against_users, users.rows, [self.basis.embeddings(), users]
             )
             totals = space.transform(items, items.rows, sums[:, None]).read()[:, 0]
-            return Moments(self.basis.gram(), space.transform(items, items.rows, cross), totals)
+            moments = Moments(self.basis.gram(), space.transform(items, items.rows, cross), totals)
+            return Sums(space, moments, self.basis.values, self.buyers)
 
-        return Head(), self._regression.get(None, moments)
+        solution = equation_18(self._sums.get(None, add_up), Regression.of(settings))
+        return replace(solution, fixed_bias=self._item_biases)
 
-    def fixed_bias(self) -> np.ndarray:
+    @cached_property
+    def _item_biases(self) -> np.ndarray:
         return self.factors[1].read()[:, -1].copy()
 
 

@@ -9,32 +9,26 @@ from functools import partial
 
 import numpy as np
 
+from bigloco.configs.cold import KernelLocoConfig
 from bigloco.linalg.plan import Needs
 from bigloco.linalg.svd import whitener
-from bigloco.methods.cold.loco import Loco
+from bigloco.methods.cold.loco import equation_18, regression_axes
 from bigloco.methods.cold.projected import Projected
+from bigloco.model.facts import Settings
 from bigloco.model.model import Head, Moments
-from bigloco.training.basis import basis_needs
-from bigloco.training.data import Training
-from bigloco.training.method import PENALTIES, Axis, Settings
+from bigloco.training.axes import PENALTIES, Axis
+from bigloco.training.regression import Regression, Solution, Sums
 
 #: The kernel compares users along this many of the leading directions.
 _KERNEL_RANK = 100
 
 
-def _landmark_count(data: Training) -> int:
-    """Fewer where users or items are many, since each landmark is a column for all of them."""
-    usual = int(np.clip(2e8 / (data.count("users") + 4 * data.count("items")), 256, 2000))
-    return min(data.options.landmarks or usual, data.count("users"))
-
-
-class KernelLoco(Projected):
+class KernelLoco(Projected[KernelLocoConfig]):
     name = "loco-kernel"
-    takes = (*Projected.takes, "landmarks")
 
-    @classmethod
-    def axes(cls, data: Training) -> dict[str, Axis]:
-        axes = Loco.axes(data)
+    def axes(self) -> dict[str, Axis]:
+        data = self.data
+        axes = regression_axes(data, self.weighting)
         return {
             "kernel_penalty": Axis(PENALTIES, 3.0, plain=3.0),
             **axes,
@@ -43,32 +37,37 @@ class KernelLoco(Projected):
             "rank": Axis((), axes["rank"].start),
         }
 
-    @classmethod
-    def needs(cls, data: Training, rank: int) -> Needs:
-        needs, users = basis_needs(data, rank), data.count("users")
-        columns = needs.columns + _landmark_count(data)
+    def needs(self) -> Needs:
+        data = self.data
+        needs, users = super().needs(), data.count("users")
+        columns = needs.columns + self._landmarks
         rows = (
             (needs.panel_rows + users) * needs.columns // columns + users + 2 * data.count("items")
         )
-        held = (56 + 16 * data.runtime.task_threads) * columns**2
         return replace(
             needs,
             panel_rows=rows,
             columns=columns,
             task_rows=max(needs.task_rows, users),
-            held=held,
+            held=56 * columns**2,
+            per_thread=16 * columns**2,
         )
 
-    @classmethod
-    def scoring_bytes(cls, data: Training, rank: int) -> int:
-        return super().scoring_bytes(data, rank + _landmark_count(data))
+    def scoring_bytes(self) -> int:
+        return super().scoring_bytes() + 12 * self.data.count("items") * self._landmarks
 
-    def _fit_features(self, rank: int, gamma: float) -> tuple[Head, Moments, np.ndarray]:
+    @property
+    def _landmarks(self) -> int:
+        """Fewer where users or items are many, since each landmark is a column for all of them."""
+        users, items = self.data.count("users"), self.data.count("items")
+        return min(
+            self.config.landmarks or int(np.clip(2e8 / (users + 4 * items), 256, 2000)), users
+        )
+
+    def _fit_features(self, rank: int, gamma: float) -> tuple[Head, Sums, np.ndarray]:
         data, space, embeddings = self.data, self.space, self.basis.embeddings()
-        chosen = np.random.default_rng([data.options.seed, 2]).permutation(
-            np.flatnonzero(data.warm)
-        )
-        chosen = np.sort(chosen[: _landmark_count(data)])
+        chosen = np.random.default_rng([self.config.seed, 2]).permutation(np.flatnonzero(data.warm))
+        chosen = np.sort(chosen[: self._landmarks])
         (anchors,) = space.map_tiles(
             partial(_pick, chosen, min(rank, _KERNEL_RANK)), embeddings.rows, [embeddings]
         )
@@ -80,24 +79,16 @@ class KernelLoco(Projected):
         (gram,) = space.map_tiles(
             step, features.rows, [embeddings, space.share(data.warm)], [features]
         )
-        return head, Moments(gram, self.basis.cross(features), self.basis.totals()), whiten
+        moments = Moments(gram, self.basis.cross(features), self.basis.totals())
+        return head, Sums(space, moments, self.basis.values[:rank], self.buyers), whiten
 
-    def _features(self, settings: Settings) -> tuple[Head, Moments, np.ndarray]:
-        key = (self.rank_of(settings), settings["gamma"])
-        return self._regression.get(key, lambda: self._fit_features(*key))
-
-    def regression(self, settings: Settings) -> tuple[Head, Moments]:
-        return self._features(settings)[:2]
-
-    def penalties(self, settings: Settings) -> np.ndarray:
-        landmarks = self._features(settings)[2].shape[1]
-        nonlinear = np.full(landmarks, max(settings["kernel_penalty"], 1e-6))
-        return np.append(super().penalties(settings), nonlinear)
-
-    def mapping(self, settings: Settings) -> np.ndarray:
-        inverse, rank = super().mapping(settings), self.rank_of(settings)
-        whiten = self._features(settings)[2]
-        return np.vstack([inverse[:rank], whiten @ inverse[rank:-1], inverse[-1:]])
+    def solve(self, settings: Settings) -> Solution:
+        key = rank, _ = self.rank_of(settings), settings["gamma"]
+        head, sums, whiten = self._sums.get(key, lambda: self._fit_features(*key))
+        solution = equation_18(sums, Regression.of(settings))
+        inverse = solution.mapping
+        mapping = np.vstack([inverse[:rank], whiten @ inverse[rank:-1], inverse[-1:]])
+        return replace(solution, mapping=mapping, head=head)
 
 
 def _pick(rows: np.ndarray, columns: int, first: int, tile: np.ndarray) -> list[np.ndarray]:

@@ -3,12 +3,12 @@
 For wide data it solves the same problem among users: W = Xᵀ (XXᵀ + λI)⁻¹ R.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
+from bigloco.configs.cold import RidgeConfig
 from bigloco.errors import DivergenceError
 from bigloco.kernels import products
 from bigloco.kernels.vectors import aligned_zeros, lanes_of
@@ -16,11 +16,12 @@ from bigloco.linalg.panel import Panel, Rows
 from bigloco.linalg.plan import Needs
 from bigloco.linalg.svd import safe_inverse
 from bigloco.linalg.workspace import sandwich_slab
-from bigloco.model.model import Factors
+from bigloco.model.facts import Report, Settings
+from bigloco.model.model import Factors, Model
 from bigloco.runtime.progress import log
 from bigloco.store.matrix import Matrix
-from bigloco.training.data import Training
-from bigloco.training.method import Axis, Method, Settings, penalty_axis
+from bigloco.training.axes import Axis, penalty_axis
+from bigloco.training.method import Method
 from bigloco.training.weights import dense_pages, factors_from_users, long_side
 
 _TOLERANCE, _MOST_PASSES = 1e-5, 1000
@@ -108,35 +109,35 @@ def _dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return np.sum([np.einsum("ij,ij->j", left[run], right[run]) for run in runs], axis=0)
 
 
-class Ridge(Method):
+class Ridge(Method[RidgeConfig]):
     name = "ridge"
-    takes = ("weighting", "tolerance", "max_passes", "friend_votes")
 
-    @classmethod
-    def axes(cls, data: Training) -> dict[str, Axis]:
-        return {"penalty": penalty_axis(data)}
+    def axes(self) -> dict[str, Axis]:
+        data = self.data
+        return {"penalty": penalty_axis(data, self.weighting)}
 
-    @classmethod
-    def needs(cls, data: Training, rank: int) -> Needs:
+    def needs(self) -> Needs:
+        data = self.data
         short, items = long_side(data).columns, data.count("items")
         rows = short + data.is_wide * dense_pages(data)
         # Scoring holds W whole, and a model that could not be loaded is not worth its passes.
-        held = 4 * items * (rows + 2 * min(rows, 1024) * data.runtime.task_threads)
+        held = 4 * items * rows
         return Needs(
             panel_rows=rows + 5 * short * min(32 * data.runtime.slots, items + 32) // items,
             columns=items,
             task_rows=5 * short,
             data=long_side(data).nbytes + data.purchases.by_user.nbytes,
             held=held,
-            passes=data.options.max_passes or _MOST_PASSES,
+            per_thread=8 * items * min(rows, 1024),
+            passes=self.config.max_passes or _MOST_PASSES,
             note=(
                 "The model is dense: a weight for every item and every page, or every user if "
                 "they are fewer."
             ),
         )
 
-    def parts(self, settings: Settings) -> dict[str, Any]:
-        data, space, weights, options = self.data, self.space, self.weights, self.data.options
+    def fit(self, settings: Settings) -> Model:
+        data, space, weights, options = self.data, self.space, self.weights, self.config
         rows, columns = (
             (weights.pages, weights.likers) if data.is_wide else (weights.likers, weights.pages)
         )
@@ -167,4 +168,6 @@ class Ridge(Method):
             if data.is_wide
             else Factors(weights.weighting, out)
         )
-        return {"factors": factors, "facts": {"passes": passes, "converged": converged}}
+        return replace(
+            self.popular, factors=factors, report=Report(passes=passes, converged=converged)
+        )

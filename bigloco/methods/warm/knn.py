@@ -1,23 +1,25 @@
 """Cosine neighbours on R: scores are S · R among users (equation 1), or R · S among items."""
 
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
+from bigloco.configs.warm import KnnConfig
 from bigloco.kernels.block import Block, offsets_of
 from bigloco.kernels.ranking import empty_heaps, nearest_rows, unpack
 from bigloco.linalg.panel import Rows
 from bigloco.linalg.plan import Needs
 from bigloco.linalg.svd import inverse_lengths
-from bigloco.methods.warm.base import Warm
-from bigloco.model.model import Votes
+from bigloco.methods.warm.base import Warm, known_users
+from bigloco.model.facts import Report, Settings
+from bigloco.model.model import Model, Votes
 from bigloco.model.storage import in_memory
 from bigloco.runtime.shared import Memo
 from bigloco.store.matrix import Matrix
 from bigloco.training.data import Training
-from bigloco.training.method import Settings
 
 _TASKS_PER_SLOT = 8
 
@@ -44,32 +46,34 @@ def _neighbours(
     return Block.stack(found)
 
 
-class _Knn(Warm):
-    takes = ("neighbours",)
+class _Knn(Warm[KnnConfig]):
     among: str
+    #: The part of the votes that holds the ratings.
+    ratings_in: Literal["links", "ballots"]
 
-    @classmethod
-    def needs(cls, data: Training, rank: int) -> Needs:
-        rows = data.count(cls.among)
-        lists = rows * (20 * min(data.options.neighbours, rows) + 12 * data.runtime.task_threads)
+    def needs(self) -> Needs:
+        data = self.data
+        rows = data.count(self.among)
+        lists = 20 * rows * min(self.config.neighbours, rows) * (1 + data.is_rated)
         return Needs(
             data=2 * data.history.by_user.nbytes,
             held=2 * data.history.by_user.nbytes + lists,
+            per_thread=12 * rows,
             note=(
                 "Purchases and neighbour lists are held in memory. Time grows with the number "
                 "of pairs that share a purchase."
             ),
         )
 
-    @classmethod
-    def scoring_bytes(cls, data: Training, rank: int) -> int:
+    def scoring_bytes(self) -> int:
+        data = self.data
         return data.history.by_user.nbytes
 
     def similarities(self, matrix: Matrix, transposed: Matrix) -> Block:
         """For each row, its nearest other rows and their cosines."""
         space = self.space
         norms = inverse_lengths(space.row_sums(matrix, 2, np.ones(matrix.columns, np.float32)))
-        size = min(self.data.options.neighbours, matrix.rows)
+        size = min(self.config.neighbours, matrix.rows)
         task = partial(_neighbours, matrix, transposed, space.share(norms), size, Memo())
         edges = np.unique(
             np.linspace(0, matrix.rows, _TASKS_PER_SLOT * space.runtime.slots + 1).astype(int)
@@ -80,40 +84,35 @@ class _Knn(Warm):
             )
         )
 
+    def votes(self, data: Training) -> Votes:
+        raise NotImplementedError
+
+    def fit(self, settings: Settings) -> Model:
+        """Lists come from the wanted purchases alone, and predicted ratings from all of them."""
+        report = Report(neighbours=self.config.neighbours, ratings_in=self.ratings_in)
+        model, every = (
+            self.finished(report, votes=self.votes(self.data)),
+            replace(self.data, wanted_only=False),
+        )
+        scale = model.report.rating_scale
+        if scale and scale[0] < (self.data.min_rating or 0):
+            return replace(model, rating_votes=self.votes(every))
+        return model
+
 
 class UserKnn(_Knn):
-    name, among = "user-knn", "users"
+    name, among, ratings_in = "user-knn", "users", "ballots"
 
-    def parts(self, settings: Settings) -> dict[str, Any]:
-        history = self.data.history
-        links = self.similarities(history.by_user, history.by_column)
-        votes = Votes(
-            self.known_users(),
-            links,
-            np.ones(links.rows, np.float32),
-            history.by_user,
-            input="user",
-        )
-        return {
-            "votes": votes,
-            "facts": {"neighbours": self.data.options.neighbours, "ratings_in": "ballots"},
-        }
+    def votes(self, data: Training) -> Votes:
+        links = self.similarities(data.history.by_user, data.history.by_column)
+        ones = np.ones(links.rows, np.float32)
+        return Votes(known_users(data), links, ones, data.history.by_user, input="user")
 
 
 class ItemKnn(_Knn):
-    name, among = "item-knn", "items"
+    name, among, ratings_in = "item-knn", "items", "links"
 
-    def parts(self, settings: Settings) -> dict[str, Any]:
-        history = self.data.history
-        ballots = self.similarities(history.by_column, history.by_user)
-        votes = Votes(
-            self.known_users(),
-            history.by_user,
-            np.ones(ballots.rows, np.float32),
-            ballots,
-            input="user",
-        )
-        return {
-            "votes": votes,
-            "facts": {"neighbours": self.data.options.neighbours, "ratings_in": "links"},
-        }
+    def votes(self, data: Training) -> Votes:
+        ballots = self.similarities(data.history.by_column, data.history.by_user)
+        ones = np.ones(ballots.rows, np.float32)
+        return Votes(known_users(data), data.history.by_user, ones, ballots, input="user")

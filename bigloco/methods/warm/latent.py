@@ -1,13 +1,14 @@
 """The latent factor model on observed ratings, and its probabilistic reading, PMF."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, TypeVar
 
+import msgspec
 import numpy as np
 
-from bigloco.errors import InputError
+from bigloco.configs.warm import LatentConfig, LfmConfig, PmfConfig
 from bigloco.linalg.panel import Panel
 from bigloco.linalg.plan import Needs
 from bigloco.methods.warm.base import Warm
@@ -22,14 +23,18 @@ from bigloco.methods.warm.descent import (
     records_of,
     row_width,
 )
-from bigloco.model.model import Factors, Weighting
-from bigloco.options import FitOptions
+from bigloco.model.facts import Report, Settings
+from bigloco.model.model import Factors, Model, Weighting
 from bigloco.runtime import progress
 from bigloco.runtime.executor import Runtime
 from bigloco.store.matrix import Matrix
-from bigloco.training.data import Bucket, Training
-from bigloco.training.method import Axis, Settings, Tuned
-from bigloco.training.tuning import Request, Search
+from bigloco.training.axes import Axis
+from bigloco.training.filters import Bucket
+from bigloco.training.method import Tuned
+from bigloco.training.request import Request
+from bigloco.training.search import Search
+
+C = TypeVar("C", bound=LatentConfig, covariant=True)
 
 _RANK, _EPOCHS, _MOST_EPOCHS, _BIAS_PENALTY = 100, 40, 150, 4.0
 #: Stop once this many epochs have not lowered the held-out error by this share.
@@ -43,16 +48,14 @@ class _Trainer:
 
     ratings: Matrix
     cache: int
-    options: FitOptions
-    #: The four penalties that the user set, with None for the rest.
-    fixed: tuple[float | None, ...]
+    options: LatentConfig
 
     def _start(self, ratings: Ratings, settings: Settings) -> Descent:
         usual = (settings["penalty"],) * 2 + (_BIAS_PENALTY,) * 2
         penalties = Penalties(
             *(
                 ours if theirs is None else theirs
-                for ours, theirs in zip(usual, self.fixed, strict=True)
+                for ours, theirs in zip(usual, self.options.fixed_penalties, strict=True)
             )
         )
         options = self.options
@@ -103,28 +106,22 @@ class _Trainer:
 
     def fit(
         self, settings: Settings, users: Panel, items: Panel, runtime: Runtime
-    ) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
+    ) -> tuple[np.ndarray, np.ndarray, Report]:
         """Write the factors. With biases, a user's last is their bias, and an item's is 1."""
         ratings, rank = Ratings(self.ratings, runtime, self.cache), settings["rank"]
-        if settings["penalty"] is None:
-            settings = {**settings, "penalty": _penalty_axis(ratings).start}
         descent = self._start(ratings, settings)
         with progress.stage("Training", settings["epochs"]) as advance:
             for _ in range(settings["epochs"]):
                 descent.run_epoch(settings["epochs"])
                 advance(1)
-        facts = {
-            **settings,
-            **ratings.facts,
-            "penalties": descent.penalties._asdict(),
-            "objective": descent.objective(),
-        }
+        penalties = descent.penalties._asdict()
+        report = Report(**ratings.facts, penalties=penalties, objective=descent.objective())
         bias = descent.items.factors[:, rank] + np.float32(descent.mean)
         descent.items.factors[:, rank] = 1
         for panel, side in ((users, descent.users), (items, descent.items)):
             for start, stop in panel.tiles():
                 panel.write(start, side.factors[start:stop, : panel.columns])
-        return ratings.counts[0] > 0, bias, facts
+        return ratings.counts[0] > 0, bias, report
 
 
 def _penalty_axis(ratings: Ratings) -> Axis:
@@ -136,22 +133,12 @@ def _penalty_axis(ratings: Ratings) -> Axis:
     return Axis(values, values[12 if ratings.groups == 1 else 10])
 
 
-class Lfm(Warm):
-    name = "lfm"
+class _Latent(Warm[C]):
     needs_ratings = True
-    takes: ClassVar[tuple[str, ...]] = (
-        "learning_rate", "biases",
-        "user_penalty", "item_penalty", "user_bias_penalty", "item_bias_penalty",
-    )  # fmt: skip
 
-    @classmethod
-    def fixed_penalties(cls, options: FitOptions) -> tuple[float | None, ...]:
-        return tuple(getattr(options, f"{name}_penalty") for name in Penalties._fields)
-
-    @classmethod
-    def axes(cls, data: Training) -> dict[str, Axis]:
+    def axes(self) -> dict[str, Axis]:
         """The values of the penalty and the epochs are found while training."""
-        user, item = cls.fixed_penalties(data.options)[:2]
+        user, item = self.config.fixed_penalties[:2]
         return {
             "rank": Axis((_RANK,), _RANK),
             "penalty": Axis((), np.nan)
@@ -160,18 +147,12 @@ class Lfm(Warm):
             "epochs": Axis((), _EPOCHS, plain=_EPOCHS),
         }
 
-    @classmethod
-    def highest_rank(cls, data: Training) -> int:
+    def highest_rank(self) -> int:
         """Surplus factors do no harm: the penalty shrinks them away."""
         return sys.maxsize
 
-    @classmethod
-    def needs(cls, data: Training, rank: int) -> Needs:
-        if not data.store.has("ratings"):
-            raise InputError(
-                f"{cls.name} learns from ratings, and the store has none. Ingest --ratings, "
-                "or use --method als."
-            )
+    def needs(self) -> Needs:
+        data, rank = self.data, self.rank
         rows = data.count("users") + data.count("items")
         ratings = data.count("ratings")
         return Needs(
@@ -180,62 +161,63 @@ class Lfm(Warm):
             data=ratings * RATING.itemsize,
             held=4 * rows * row_width(rank)
             + min(ratings, GROUPS * STRIPE_RATINGS) * RATING.itemsize,
-            passes=data.options.epochs or _MOST_EPOCHS,
+            passes=self.config.epochs or _MOST_EPOCHS,
             note="SGD holds every user's and item's factors in the memory of one process.",
         )
 
     def _trainer(self) -> _Trainer:
-        options, ratings = self.data.options, self.data.relation("ratings").by_user
+        options, ratings = self.config, self.data.relation("ratings").by_user
         self.data.memo.resize(0)
-        return _Trainer(ratings, self.plan.cache_bytes, options, self.fixed_penalties(options))
+        return _Trainer(ratings, self.plan.cache_bytes, options)
 
-    @classmethod
-    def tune_itself(cls, data: Training) -> Tuned:
-        request = Request.of(cls, data)
+    def tune_itself(self) -> Tuned:
+        data = self.data
+        request = Request.of(self)
         start = request.start | ({"penalty": None} if "penalty" in request.free else {})
-        bucket = Bucket(data.options.seed + 1, max(10, data.count("ratings") // _MOST_HELD_OUT), 0)
+        bucket = Bucket(self.config.seed + 1, max(10, data.count("ratings") // _MOST_HELD_OUT), 0)
         if not request.tunes or data.count("ratings") < bucket.count * _FEWEST_HELD_OUT:
+            if start["penalty"] is None:
+                ratings = Ratings(data.relation("ratings").by_user, data.runtime.local(), 0)
+                start["penalty"] = _penalty_axis(ratings).start
             return Tuned(start)
-        fitted = cls(data.without_pairs(bucket), request.start["rank"])
-        progress.log.info(f"Tuning {cls.name} on one rating in {bucket.count}.")
+        fitted = type(self)(data.without_pairs(bucket), request.start["rank"])
+        progress.log.info(f"Tuning {self.name} on one rating in {bucket.count}.")
         grid = request.grid(start | ({"epochs": None} if "epochs" in request.free else {}))
         held_out = data.only("ratings", bucket).by_user
         return fitted.space.runtime.on_one_machine(
             partial(fitted._trainer().search, held_out, grid)
         )
 
-    def parts(self, settings: Settings) -> dict[str, Any]:
-        data, biases = self.data, self.data.options.biases
+    def fit(self, settings: Settings) -> Model:
+        data, biases = self.data, self.config.biases
         users, items = (
             self.space.panel(data.count(kind), settings["rank"] + biases)
             for kind in ("users", "items")
         )
-        known, bias, facts = self.space.runtime.on_one_machine(
+        known, bias, report = self.space.runtime.on_one_machine(
             partial(self._trainer().fit, settings, users, items)
         )
         factors = Factors(Weighting(known.astype(np.float32)), users, items, input="user")
-        return {"factors": factors, "bias": bias if biases else None, "facts": facts}
+        return replace(self.finished(report, factors), bias=bias if biases else None)
 
 
-class Pmf(Lfm):
+class Lfm(_Latent[LfmConfig]):
+    name = "lfm"
+
+
+class Pmf(_Latent[PmfConfig]):
     """The log-posterior is LFM's objective over −2σ², with each penalty σ² × a precision."""
 
     name = "pmf"
-    takes = (*Lfm.takes[:2], "noise_variance", *(f"{name}_precision" for name in Penalties._fields))
 
-    @classmethod
-    def fixed_penalties(cls, options: FitOptions) -> tuple[float | None, ...]:
-        precisions = (getattr(options, f"{name}_precision") for name in Penalties._fields)
-        return tuple(
-            None if one is None else one * (options.noise_variance or 1.0) for one in precisions
+    def fit(self, settings: Settings) -> Model:
+        model, variance = super().fit(settings), self.config.noise_variance
+        objective, penalties = model.report.objective, model.report.penalties
+        assert isinstance(objective, float) and penalties
+        report = msgspec.structs.replace(
+            model.report,
+            noise_variance=variance,
+            log_posterior=-objective / (2 * variance),
+            precisions={name: penalty / variance for name, penalty in penalties.items()},
         )
-
-    def parts(self, settings: Settings) -> dict[str, Any]:
-        parts, variance = super().parts(settings), self.data.options.noise_variance or 1.0
-        facts = parts["facts"]
-        facts["noise_variance"] = variance
-        facts["log_posterior"] = -facts["objective"] / (2 * variance)
-        facts["precisions"] = {
-            name: penalty / variance for name, penalty in facts["penalties"].items()
-        }
-        return parts
+        return replace(model, report=report)

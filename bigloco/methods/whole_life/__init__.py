@@ -1,0 +1,1 @@
+"""The model of plain `fit`, which scores a user from sign-up through every purchase."""
