@@ -11,6 +11,9 @@ from bigloco.runtime import budget
 from bigloco.runtime.executor import Runtime
 
 _TILE_VALUES = 1 << 20
+#: A thread does about this share of its work when the panels are in scratch. So it pays to give
+#: up some of many threads, if that makes room for the panels.
+_SCRATCH_SPEED, _FEW_THREADS = 0.6, 4
 
 
 @dataclass(frozen=True)
@@ -57,10 +60,6 @@ def make_plan(needs: Needs, runtime: Runtime, job: str) -> Plan:
 
     Threads that the budget cannot hold are given up.
     """
-    if not runtime.cluster:
-        leanest = needs.per_thread + 4 * WIDTHS[-1] * needs.task_rows
-        in_scratch = replace(runtime, threads=0).spare(needs.held) // (budget.PER_THREAD + leanest)
-        runtime = replace(runtime, threads=min(runtime.threads, max(in_scratch, 1)))
 
     def spare(shared: float, per_thread: float = 0) -> int:
         return runtime.spare(needs.held + shared, needs.per_thread + per_thread)
@@ -73,6 +72,12 @@ def make_plan(needs: Needs, runtime: Runtime, job: str) -> Plan:
         rows = needs.panel_rows + (copies - 1) * needs.task_rows // 2
         return 4 * rows * sum(slab_widths(needs.columns, width))
 
+    if not runtime.cluster:
+        room = replace(runtime, threads=0).spare(needs.held)
+        each = budget.PER_THREAD + needs.per_thread
+        with_panels = (room - panel_bytes(WIDTHS[0], 1)) // each
+        if with_panels >= max(_SCRATCH_SPEED * min(room // each, runtime.threads), _FEW_THREADS):
+            runtime = replace(runtime, threads=min(with_panels, runtime.threads))
     in_memory = not runtime.cluster and spare(panel_bytes(WIDTHS[0], 1)) >= 0
     if in_memory:
         width = WIDTHS[0]

@@ -1,8 +1,10 @@
 """The part of a store that a fit may see. Holding data out never copies the store."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -43,8 +45,9 @@ class Training:
     rule: Rule = field(default_factory=Rule)
     memo: Memo = field(default_factory=lambda: Memo(0))
     resumable: bool = False
-    #: What tuning's SVD left for this fit's.
+    #: What tuning's SVD left for this fit's, and whatever else the method carried over.
     start: Start | None = None
+    carried: Mapping[str, Any] = field(default_factory=dict)
     #: Whether refunds, dislikes and low ratings are left out. Models of ratings need them all.
     wanted_only: bool = True
     #: What tuning holds out of the purchases alone, beside `rule`.

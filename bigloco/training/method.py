@@ -1,7 +1,9 @@
 """What every method provides."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
@@ -33,6 +35,7 @@ class Tuned(NamedTuple):
     report: dict[str, Any] | None = None
     #: What the fit on all users can take over from tuning's.
     start: Start | None = None
+    carried: Mapping[str, Any] = MappingProxyType({})
 
 
 class Method(Generic[C]):

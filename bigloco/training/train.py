@@ -50,8 +50,8 @@ def train(
     if not data.warm.any():
         raise InputError("No user is left to train on.")
     if settings is None:
-        settings, validation, start = unranked.tune_itself() or tune(unranked)
-        data = replace(data, start=start) if start else data
+        settings, validation, start, carried = unranked.tune_itself() or tune(unranked)
+        data = replace(data, start=start, carried=carried) if start or carried else data
         budget.release_freed_memory()
     tuned = time.perf_counter()
     asked = settings.get("rank", 0)

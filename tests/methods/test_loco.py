@@ -112,7 +112,7 @@ def test_blocks_threads_and_scratch_change_nothing(tmp_path, monkeypatch, users,
     plan = bigloco.fit(cut.store, rank=20, penalty=1, threads=3, dry_run=True)["plan"]
     for options in (
         {"threads": 3},
-        {"threads": 3, "memory": plan["memory_bytes"] - plan["cache_bytes"] - 200_000},
+        {"threads": 3, "memory": plan["memory_bytes"] - plan["cache_bytes"] - 500_000},
     ):
         fitted = bigloco.fit(cut.store, rank=20, penalty=1, **options)
         assert fitted["plan"]["panels_in_memory"] == ("memory" not in options)
