@@ -14,7 +14,6 @@ from benchmarks.public import choice_of_sets, ingest_present
 from benchmarks.tables import table
 from bigloco.evaluation import splits
 from bigloco.kernels.block import Block
-from bigloco.options import FitOptions
 from bigloco.runtime.executor import open_runtime
 from bigloco.scoring.metrics import average_precision, hits
 from bigloco.training.data import Training
@@ -77,9 +76,10 @@ def cold_start(stores: dict[str, Path], folds: int, peer_folds: int) -> str:
                 cells[label] = next(iter(result["methods"].values()))["metrics"]["map@100"]
         with open_runtime() as runtime:
             matrices = store.to_scipy("likes"), store.to_scipy("purchases")
-            made = islice(splits.by_users(Training(store, runtime, FitOptions()), 10), peer_folds)
+            made = islice(splits.by_users(Training(store, runtime), 10), peer_folds)
             theirs = [
-                lightfm(*matrices, np.flatnonzero(fold.training.warm), fold.users) for fold in made
+                lightfm(*matrices, np.flatnonzero(fold.training.warm), fold.held_out.users.read())
+                for fold in made
             ]
         shown = [f"{cells[label]['mean']:.4f}" if label in cells else "" for label in OURS]
         ratio = cells["plain fit"]["mean"] / cells["paper's LoCo"]["mean"]
@@ -113,11 +113,9 @@ def rated(stores: dict[str, Path]) -> str:
     for name, path in stores.items():
         ours, theirs = bigloco.evaluate(path, "lfm", split="ratings", folds=5)["methods"]["lfm"], []
         with open_runtime() as runtime:
-            for fold in splits.by_pairs(
-                Training(bigloco.open_store(path), runtime, FitOptions()), 5
-            ):
+            for fold in splits.by_pairs(Training(bigloco.open_store(path), runtime), 5):
                 known = frame(fold.training.relation("ratings").by_user)
-                test = frame(fold.ratings.by_user)
+                test = frame(fold.ratings)
                 scale = surprise.Reader(rating_scale=(known["rating"].min(), known["rating"].max()))
                 model = surprise.SVD(random_state=0).fit(
                     surprise.Dataset.load_from_df(known, scale).build_full_trainset()

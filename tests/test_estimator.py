@@ -83,5 +83,5 @@ def test_misuse_is_named(tall):
         fitted.score(tall.likes, tall.purchases[:9])
     with pytest.raises(ValueError, match="not fitted"):
         bigloco.LoCo().predict(tall.likes)
-    with pytest.raises(ValueError, match="150 columns"):
+    with pytest.raises(ValueError, match="150 features"):
         fitted.predict(tall.likes[:, 1:])

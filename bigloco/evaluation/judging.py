@@ -1,122 +1,187 @@
-"""One model's results on one fold, and the summary of many folds."""
+"""Judges one method's lists on one fold, in tasks that return only sums."""
 
-from collections import defaultdict
-from dataclasses import dataclass, field
-from typing import Any
+import secrets
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial, reduce
+from operator import add
+from typing import Protocol
+from weakref import WeakValueDictionary
 
 import numpy as np
-from scipy.special import stdtrit
 
-from bigloco.evaluation.splits import Fold
+from bigloco.evaluation.held_out import Batch, HeldOut
+from bigloco.evaluation.statistics import Mean, UserSums
 from bigloco.model.model import Model
+from bigloco.runtime.executor import Runtime
+from bigloco.runtime.location import Location
 from bigloco.scoring.metrics import DEPTH, all_metrics
 from bigloco.scoring.predictor import Predictor
 from bigloco.scoring.scorer import Scorer
+from bigloco.scoring.terms import dense
+from bigloco.scoring.variety import variety_scale
+from bigloco.store.arrays import Array, write_array
+from bigloco.store.matrix import Matrix
 
 MAP = f"map@{DEPTH}"
+#: The length of the lists that coverage counts, and that examples show.
+SHOWN = 10
+COVERAGE = f"coverage@{SHOWN}"
 #: The fewest likes of each group of users, for accuracy against number of likes.
 LIKE_GROUPS = {
-    "0": 0,
-    "1": 1,
-    "2-4": 2,
-    "5-9": 5,
-    "10-19": 10,
-    "20-49": 20,
-    "50-99": 50,
-    "100+": 100,
-}
-_COVERAGE_DEPTH = 10
+    "0": 0, "1": 1, "2-4": 2, "5-9": 5, "10-19": 10, "20-49": 20, "50-99": 50, "100+": 100,
+}  # fmt: skip
+
+#: Gives users × at most `DEPTH` items, padded with -1, and whether it knew each user.
+Rank = Callable[[Batch], tuple[np.ndarray, np.ndarray]]
+
+
+class Ranker(Protocol):
+    """Whatever gives lists. It travels with each task, which opens it."""
+
+    def open(self) -> Rank: ...
+
+
+_scorers: WeakValueDictionary[str, Scorer] = WeakValueDictionary()
+_building = threading.Lock()
+
+
+@dataclass(frozen=True)
+class ModelRanker:
+    model: Model
+    eligible: np.ndarray | None = None
+    variety: float = 0.0
+    #: Whether there is room for the pages' factors, which are otherwise read for every batch.
+    load_pages: bool = False
+    name: str = field(default_factory=lambda: secrets.token_hex(8), init=False)
+
+    def scorer(self) -> Scorer:
+        """The tasks that run in one process share a scorer, which goes with the last of them."""
+        with _building:
+            return _scorers.get(self.name) or _scorers.setdefault(self.name, self._build())
+
+    def _build(self) -> Scorer:
+        model, factors = self.model, self.model.factors
+        if factors and self.load_pages:
+            by_liker = None if factors.by_liker is None else dense(factors.by_liker)
+            factors = replace(factors, pages=dense(factors.pages), by_liker=by_liker)
+        scale = variety_scale(model.popularity, self.variety)
+        return Scorer(replace(model, factors=factors), self.eligible, scale)
+
+    def open(self) -> Rank:
+        scorer = self.scorer()
+
+        def rank(batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+            ranking = scorer.top(batch.inputs, DEPTH, batch.excluded)
+            return ranking.items, ranking.known
+
+        return rank
+
+
+def _summed(first: dict[str, Mean], second: dict[str, Mean]) -> dict[str, Mean]:
+    return {name: first.get(name, Mean()) + second.get(name, Mean()) for name in first | second}
 
 
 @dataclass
-class Mean:
-    count: int = 0
-    total: float = 0.0
-    squares: float = 0.0
+class Tally:
+    """The sums of one method's results."""
 
-    def add(self, values: np.ndarray) -> "Mean":
-        self.count += len(values)
-        self.total += float(values.sum(dtype=np.float64))
-        self.squares += float(np.square(values, dtype=np.float64).sum())
-        return self
+    #: Of the verdict's metric.
+    by_user: UserSums
+    #: For each item, whether it is in someone's first `SHOWN`; the last stands for no item.
+    shown: np.ndarray
+    metrics: dict[str, Mean] = field(default_factory=dict)
+    #: Of mAP: by number of likes, and for "known" and "unknown" users.
+    groups: dict[str, Mean] = field(default_factory=dict)
+    #: The start of the list of each user who is an example.
+    lists: dict[int, list[int]] = field(default_factory=dict)
+    #: If asked for, each batch's first user and its table: user, likes, true items, metrics.
+    rows: list[tuple[int, Array]] = field(default_factory=list)
 
-    def __add__(self, other: "Mean") -> "Mean":
-        return Mean(
-            self.count + other.count, self.total + other.total, self.squares + other.squares
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(
+            self.by_user + other.by_user,
+            self.shown | other.shown,
+            _summed(self.metrics, other.metrics),
+            _summed(self.groups, other.groups),
+            self.lists | other.lists,
+            self.rows + other.rows,
         )
 
-    @property
-    def value(self) -> float:
-        return self.total / self.count
 
-    def interval(self) -> dict[str, float | None]:
-        """The mean and, given two values or more, the half-width of Student's 95% interval."""
-        if self.count < 2:
-            return {"mean": self.value, "ci95": None}
-        variance = max(self.squares - self.total * self.value, 0) / (self.count - 1)
-        return {
-            "mean": self.value,
-            "ci95": float(stdtrit(self.count - 1, 0.975) * np.sqrt(variance / self.count)),
-        }
+#: By number of known purchases; outside --split history the only key is None.
+Tallies = dict[int | None, Tally]
 
 
-@dataclass
-class Results:
-    """Means over users, or over ratings, for each metric and for mAP within groups of users."""
+@dataclass(frozen=True)
+class Judge:
+    """What is to be measured, the same for every method."""
 
-    metrics: dict[str, Mean] = field(default_factory=lambda: defaultdict(Mean))
-    groups: dict[str, Mean] = field(default_factory=lambda: defaultdict(Mean))
+    users: int
+    items: int
+    #: The metric on which methods are compared.
+    metric: str = MAP
+    examples: tuple[int, ...] = ()
+    #: A scratch folder for each user's results, if they are wanted.
+    rows: Location | None = None
+    eligible: np.ndarray | None = None
 
+    def __call__(self, ranker: Ranker, held_out: HeldOut, runtime: Runtime) -> Tallies:
+        """Every task carries the ranker, so there are only as many as can run at once."""
+        count = min(runtime.slots, len(held_out))
+        shares = (range(first, len(held_out), count) for first in range(count))
+        parts = runtime.run([partial(self._share, ranker, held_out, some) for some in shares])
+        tallies: Tallies = {}
+        for known in held_out.known or (None,):
+            if mine := [part[known] for part in parts if known in part]:
+                tallies[known] = tally = reduce(add, mine)
+                shown = tally.shown[:-1][slice(None) if self.eligible is None else self.eligible]
+                tally.metrics[COVERAGE] = Mean.of([shown.mean()])
+                tally.shown = np.zeros(1, bool)
+        return tallies
 
-def judge(model: Model, fold: Fold) -> Results:
-    scorer, results = Scorer(model), Results()
-    shown = np.zeros(len(model.order) + 1, bool)
-    for sample in fold.samples():
-        ranking = scorer.top(sample.inputs, DEPTH, sample.seen)
-        metrics = all_metrics(ranking.items, sample.truth)
-        for name, values in metrics.items():
-            results.metrics[name].add(values)
-        shown[ranking.items[:, :_COVERAGE_DEPTH]] = True
-        group = np.searchsorted(list(LIKE_GROUPS.values()), sample.likes.counts, "right") - 1
+    def _share(self, ranker: Ranker, held_out: HeldOut, numbers: range) -> Tallies:
+        rank = ranker.open()
+        tallies: Tallies = {}
+        for batch in (one for number in numbers for one in held_out.batches(number)):
+            if batch.known not in tallies:
+                shown = np.zeros(self.items + 1, bool)
+                tallies[batch.known] = Tally(UserSums.zeros(self.users), shown)
+            self._add(tallies[batch.known], batch, *rank(batch))
+        return tallies
+
+    def _add(self, tally: Tally, batch: Batch, items: np.ndarray, known: np.ndarray) -> None:
+        metrics, likes = all_metrics(items, batch.truth), batch.inputs.likes.counts
+        group = np.searchsorted(list(LIKE_GROUPS.values()), likes, "right") - 1
         masks = {label: group == number for number, label in enumerate(LIKE_GROUPS)}
-        for label, mask in (masks | {"known": ranking.known, "unknown": ~ranking.known}).items():
-            results.groups[label].add(metrics[MAP][mask])
-    results.metrics[f"coverage@{_COVERAGE_DEPTH}"].add(shown[:-1].mean(keepdims=True))
-    if fold.ratings and model.report.rating_scale:
-        predict, squared = Predictor(scorer), Mean()
-        for first, block in fold.ratings.by_user.blocks():
-            errors = predict(block.row_of_entries() + first, block.indices)[0] - block.values
-            results.metrics["mae"].add(np.abs(errors))
-            squared.add(errors**2)
-        if squared.count:
-            results.metrics["rmse"].add(np.sqrt([squared.value]))
-    return results
+        masks |= {"known": known, "unknown": ~known}
+        tally.metrics = _summed(tally.metrics, {k: Mean.of(v) for k, v in metrics.items()})
+        tally.groups = _summed(
+            tally.groups, {k: Mean.of(metrics[MAP][v]) for k, v in masks.items()}
+        )
+        tally.by_user.add(batch.users, metrics[self.metric])
+        tally.shown[items[:, :SHOWN]] = True
+        for row in np.flatnonzero(np.isin(batch.users, self.examples)):
+            tally.lists[int(batch.users[row])] = items[row, :SHOWN].tolist()
+        if self.rows:
+            table = np.column_stack([batch.users, likes, batch.truth.counts, *metrics.values()])
+            stored = write_array(self.rows / secrets.token_hex(8), table)
+            tally.rows.append((int(batch.users[0]), stored))
 
 
-def summarise(folds: list[Results]) -> dict[str, Any]:
-    """Intervals are across folds; with one fold, and within groups, they are across users."""
-    names = dict.fromkeys(
-        name for fold in folds for name, mean in fold.metrics.items() if mean.count
-    )
-    by_fold = {
-        name: [fold.metrics[name].value for fold in folds if fold.metrics[name].count]
-        for name in names
-    }
-    metrics = {
-        name: (
-            Mean().add(np.array(values)) if len(folds) > 1 else folds[0].metrics[name]
-        ).interval()
-        | {"folds": values}
-        for name, values in by_fold.items()
-    }
+def rating_errors(ranker: ModelRanker, ratings: Matrix, runtime: Runtime) -> dict[str, Mean]:
+    """The MAE and RMSE of a model's predictions for these ratings, if there are any."""
+    shares = ratings.shares(runtime.slots)
+    errors = sum(runtime.run([partial(_errors, ranker, ratings, *one) for one in shares]), Mean())
+    if not errors.count:
+        return {}
+    return {"mae": errors, "rmse": Mean.of([(errors.squares / errors.count) ** 0.5])}
 
-    def group(label: str) -> dict[str, Any]:
-        pooled = sum((fold.groups[label] for fold in folds), Mean())
-        return {"users": pooled.count, MAP: pooled.interval() if pooled.count else None}
 
-    return {
-        "metrics": metrics,
-        "with_known_pages": group("known"),
-        "without_known_pages": group("unknown"),
-        "by_likes": {label: group(label) for label in LIKE_GROUPS},
-    }
+def _errors(ranker: ModelRanker, ratings: Matrix, start: int, stop: int) -> Mean:
+    predict, errors = Predictor(ranker.scorer()), Mean()
+    for first, block in ratings.blocks(start, stop):
+        predicted = predict(block.row_of_entries() + first, block.indices)[0]
+        errors += Mean.of(np.abs(predicted - block.values))
+    return errors

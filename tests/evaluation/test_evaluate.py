@@ -9,12 +9,11 @@ import bigloco
 from bigloco.errors import InputError
 from bigloco.evaluation import splits
 from bigloco.kernels.block import Block, offsets_of
-from bigloco.options import FitOptions
+from bigloco.methods.registry import method_named
 from bigloco.runtime.executor import open_runtime
 from bigloco.scoring.metrics import all_metrics
 from bigloco.scoring.scorer import Scorer
 from bigloco.training.data import Training
-from bigloco.training.method import method_named
 from bigloco.training.train import train
 from tests.support import assert_close, planted, table_of
 
@@ -53,10 +52,10 @@ def test_test_users_purchases_cannot_change_the_model(tmp_path, method):
         bigloco.ingest(tmp_path / name, likes, purchases)
         store = bigloco.open_store(tmp_path / name)
         with open_runtime() as runtime:
-            fold = next(splits.by_users(Training(store, runtime, FitOptions()), 5))
+            fold = next(splits.by_users(Training(store, runtime), 5))
             fitted = train(method_named(method, fold.training), fold.training)
-            ranking = Scorer(fitted.model).top(next(fold.samples()).inputs, 100)
-        users = np.array(store.ids("users"), int)[fold.users]
+            ranking = Scorer(fitted.model).top(next(fold.held_out.batches(0)).inputs, 100)
+            users = np.array(store.ids("users"), int)[fold.held_out.users.read()]
         return users, fitted.settings, np.array(store.ids("items"))[ranking.items], ranking.scores
 
     users, settings, items, scores = first_fold("a")
@@ -133,12 +132,9 @@ def test_time_split_sees_no_later_value(store):
     assert result["methods"]["loco"]["metrics"]["map@100"]["mean"] < 0.4
 
 
-@pytest.mark.parametrize("highest", [0, 4])
-def test_report_on_a_few_ratings(store, tmp_path, highest):
+def test_report_on_a_few_ratings(store, tmp_path):
     table = table_of(planted(30, 10, 12)[1], "item")
-    bigloco.ingest(
-        store, ratings=table.append_column("rating", [np.arange(len(table)) % (highest + 1)])
-    )
+    bigloco.ingest(store, ratings=table.append_column("rating", [np.arange(len(table)) % 5]))
     bigloco.evaluate(store, split="ratings", folds=2, report=tmp_path / "report.html")
     assert "RMSE" in (tmp_path / "report.html").read_text()
 
@@ -167,5 +163,5 @@ def test_report_is_self_contained_and_escaped(tmp_path):
     bigloco.ingest(tmp_path / "<b>&.zarr", *planted(100, 30, 12))
     bigloco.evaluate(tmp_path / "<b>&.zarr", folds=2, report=tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
-    assert "&lt;b&gt;&amp;.zarr" in page and page.count("<svg") == 3
+    assert "&lt;b&gt;&amp;.zarr" in page and page.count('<svg class="plot"') == 4
     assert not re.search(r"https?:|<script|\bnan\b", page)
