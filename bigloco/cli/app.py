@@ -8,8 +8,8 @@ import bigloco
 
 #: In the order of a workflow.
 COMMANDS = (
-    "demo", "ingest", "fit", "recommend", "explain", "evaluate", "update", "predict", "export",
-    "info", "verify",
+    "demo", "ingest", "fit", "recommend", "explain", "audience", "similar", "evaluate", "update",
+    "predict", "export", "info", "verify",
 )  # fmt: skip
 
 
@@ -27,4 +27,4 @@ class _Commands(click.Group):
 )
 @click.version_option(bigloco.__version__)
 def cli() -> None:
-    """Recommend items to users who have bought nothing yet, from their likes, friends or tags."""
+    """Recommend items to users from their likes, friends or profiles, and from what they buy."""

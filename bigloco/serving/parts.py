@@ -12,6 +12,7 @@ from bigloco.errors import StorageError
 from bigloco.runtime.executor import Runtime
 from bigloco.runtime.location import Location
 from bigloco.serving.job import Job
+from bigloco.serving.setup import record_of
 from bigloco.store.arrays import Array
 from bigloco.store.snapshot import Snapshot
 from bigloco.tables.writer import open_writer
@@ -29,19 +30,19 @@ def _content(value: Any) -> Any:
         return value.generation
     if is_dataclass(value):
         return [_content(getattr(value, field.name)) for field in fields(value)]
-    if isinstance(value, list | dict):
+    if isinstance(value, list | tuple | dict):
         return [_content(one) for one in (value.values() if isinstance(value, dict) else value)]
-    return value if isinstance(value, int) else None
+    return value if isinstance(value, int | float) else None
 
 
 def write_parts(job: Job, folder: Location, runtime: Runtime, overwrite: bool) -> Counter[str]:
     ranges = job.ranges()
-    stamp = hashlib.sha256(json.dumps([_content(job), ranges]).encode()).hexdigest().encode()
+    stamp = hashlib.sha256(json.dumps([_content(job), ranges]).encode()).hexdigest()
     if folder.exists() and not (folder.is_folder() and all(map(_OURS.fullmatch, folder.names()))):
         raise StorageError(f"{folder} holds files that bigloco did not write. Name a new folder.")
     with folder.claim():
         names = folder.names()
-        if _JOB not in names or (folder / _JOB).read() != stamp:
+        if _JOB not in names or stamp.encode() not in (folder / _JOB).read():
             if any(not name.startswith(".") for name in names) and not overwrite:
                 raise StorageError(
                     f"{folder} holds output for another model, input or options, so it cannot be "
@@ -51,7 +52,8 @@ def write_parts(job: Job, folder: Location, runtime: Runtime, overwrite: bool) -
             for name in sorted(names, key=lambda name: (name != _SUCCESS, name == _JOB)):
                 (folder / name).remove()
             with (folder / _JOB).publish() as file:
-                file.write(stamp)
+                models = [record_of(part.model) for part in reversed(job.models)]
+                file.write(json.dumps({"models": models, "job": stamp}, indent=2).encode() + b"\n")
         starts = range(0, max(len(ranges), 1), _TASKS_PER_PART)
         parts = {
             f"part-{n:05}.parquet": ranges[at : at + _TASKS_PER_PART] for n, at in enumerate(starts)
@@ -72,7 +74,8 @@ def _write_part(job: Job, file: Location, ranges: list[tuple[int, int]]) -> Coun
     total: Counter[str] = Counter()
     with open_writer(file, job.schema) as writer:
         for start, stop in ranges:
-            table, counts = job.score(start, stop)
-            writer.write(table)
+            lists, counts = job.score(start, stop)
+            for table in job.tables(lists):
+                writer.write(table)
             total += counts
     return total

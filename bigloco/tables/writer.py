@@ -2,9 +2,9 @@
 
 import json
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -14,10 +14,9 @@ import pyarrow.parquet as pq
 
 from bigloco.errors import InputError
 from bigloco.kernels.text import Text
-from bigloco.runtime.location import Location, locate
+from bigloco.runtime.location import Location
 from bigloco.store.ids import Ids
 from bigloco.tables.cells import is_text, mask_of
-from bigloco.tables.source import sources_of
 
 SUFFIXES = (".csv", ".tsv", ".parquet", ".jsonl", ".ndjson")
 _FORMULA = r"(\s*[=+\-@＝＋－＠]|[\t\r\n])"
@@ -31,13 +30,8 @@ class TableWriter:
     guarded: int = 0
 
 
-def check_output(target: Location, *inputs: Any) -> str:
-    """The ending of an output file's name, after checking that writing it would lose nothing."""
-    for source in (one for data in inputs for one in sources_of(data)):
-        if source.is_path and locate(source.data) == target:
-            raise InputError(
-                f"{target} is also an input, or the file for bad rows. Name another output file."
-            )
+def check_format(target: Location) -> str:
+    """The ending of an output file's name, after checking that it can be written."""
     suffix = "." + target.name.lower().rpartition(".")[2]
     if suffix not in SUFFIXES:
         raise InputError(
@@ -53,38 +47,42 @@ def open_writer(
     target: Location, schema: pa.Schema, raw_ids: bool = False
 ) -> Iterator[TableWriter]:
     """Write a file that appears only once it is complete."""
-    suffix = check_output(target)
-    with ExitStack() as stack:
-        file = stack.enter_context(target.publish())
+    suffix = check_format(target)
+    with target.publish() as file:
         if suffix == ".parquet":
-            texts = [column.name for column in schema if is_text(column)]
-            parquet = pq.ParquetWriter(
-                file, schema, use_dictionary=texts, write_statistics=texts[:1]
-            )
-            yield TableWriter(stack.enter_context(parquet).write_table)
+            with parquet_writer(file, schema) as parquet:
+                yield TableWriter(parquet.write_table)
         elif suffix in (".csv", ".tsv"):
-            delimiter = "," if suffix == ".csv" else "\t"
-            file.write(delimiter.join(schema.names).encode() + b"\n")
-            # Some ids are guarded on many rows; remember the usual ones, not the countless users.
-            seen = {name: pa.array([], pa.string()) for name in schema.names}
-
-            def write(table: pa.Table) -> None:
-                for index, name in enumerate(table.column_names):
-                    if not raw_ids and is_text(table[name]):
-                        column, risky = _guard(table[name].combine_chunks())
-                        fresh = risky.filter(pc.invert(pc.is_in(risky, seen[name])))
-                        seen[name] = (
-                            risky if name == "user" else pa.concat_arrays([seen[name], fresh])
-                        )
-                        writer.guarded += len(fresh)
-                        table = table.set_column(index, name, column)
-                options = pyarrow.csv.WriteOptions(include_header=False, delimiter=delimiter)
-                pyarrow.csv.write_csv(table, file, options)
-
-            writer = TableWriter(write)
-            yield writer
+            yield _delimited_writer(file, schema, "," if suffix == ".csv" else "\t", raw_ids)
         else:
             yield TableWriter(lambda table: _write_json_lines(table, file))
+
+
+def parquet_writer(file: IO[bytes], schema: pa.Schema) -> pq.ParquetWriter:
+    texts = [column.name for column in schema if is_text(column)]
+    return pq.ParquetWriter(file, schema, use_dictionary=texts, write_statistics=texts[:1])
+
+
+def _delimited_writer(
+    file: IO[bytes], schema: pa.Schema, delimiter: str, raw_ids: bool
+) -> TableWriter:
+    file.write(delimiter.join(schema.names).encode() + b"\n")
+    options = pyarrow.csv.WriteOptions(include_header=False, delimiter=delimiter)
+    # Some ids are guarded on many rows; remember the usual ones, not the countless users.
+    seen = {name: pa.array([], pa.string()) for name in schema.names}
+
+    def write(table: pa.Table) -> None:
+        for index, name in enumerate(table.column_names):
+            if not raw_ids and is_text(table[name]):
+                column, risky = _guard(table[name].combine_chunks())
+                fresh = risky.filter(pc.invert(pc.is_in(risky, seen[name])))
+                seen[name] = risky if name == "user" else pa.concat_arrays([seen[name], fresh])
+                writer.guarded += len(fresh)
+                table = table.set_column(index, name, column)
+        pyarrow.csv.write_csv(table, file, options)
+
+    writer = TableWriter(write)
+    return writer
 
 
 def _guard(column: pa.Array) -> tuple[pa.Array, pa.Array]:
@@ -95,6 +93,11 @@ def _guard(column: pa.Array) -> tuple[pa.Array, pa.Array]:
     risky = pc.and_not(risky, pc.match_substring_regex(column, _PLAIN_NUMBER))
     guarded = pc.binary_replace_slice(column, 0, 0, "'")
     return pc.if_else(risky, guarded, column), column.filter(risky).unique()
+
+
+def may_be_guarded(ids: Text) -> np.ndarray:
+    """Which ids `unguarded` could confuse with another: would-be formulas, with a guard or not."""
+    return mask_of(pc.match_substring_regex(ids.to_arrow(), f"^'?{_FORMULA}"))
 
 
 def unguarded(listed: Text, known: Ids) -> Text:
@@ -110,5 +113,5 @@ def unguarded(listed: Text, known: Ids) -> Text:
 
 def _write_json_lines(table: pa.Table, file: IO[bytes]) -> None:
     encode = json.JSONEncoder().encode
-    for batch in table.to_batches(10_000):
+    for batch in table.to_batches(2000):
         file.write("".join(encode(row) + "\n" for row in batch.to_pylist()).encode())

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import click
 
-from bigloco.cli import parameters, tables
+from bigloco.cli import parameters, scoring, tables
 from bigloco.cli.command import define
 from bigloco.cli.text import Result, cell, counted
 
@@ -23,10 +23,18 @@ command = define(
     {
         "Main options": [
             parameters.model,
-            click.option("--out", required=True, metavar="FOLDER"),
+            click.option(
+                "--out",
+                required=True,
+                metavar="FOLDER",
+                help="An earlier export there is replaced.",
+            ),
+            scoring.store("Write the vectors of a store's users."),
             tables.likes,
         ],
+        "Choosing users": [scoring.user_tables, scoring.users("[default: all]")],
         "Reading tables": [tables.reading],
         "Machine": [parameters.resources],
     },
+    scoring.keep_user_keywords,
 )

@@ -2,17 +2,15 @@
 
 from collections.abc import Iterator
 
-import click
-
-from bigloco.cli import parameters, tables
+from bigloco.cli import parameters, scoring, tables
 from bigloco.cli.command import define
-from bigloco.cli.rows import describe_rows
+from bigloco.cli.rows import describe_rows, shares
 from bigloco.cli.tables import table
 from bigloco.cli.text import Result
 
 
 def _show(result: Result) -> Iterator[str]:
-    return describe_rows(result, "predictions", result["rows_by_source"], "pairs")
+    return describe_rows(result, "predictions", shares(result["rows_by_source"], "pairs"))
 
 
 command = define(
@@ -23,7 +21,7 @@ command = define(
         "Main options": [
             parameters.model,
             table("pairs", "The (user, item) rows to score.", required=True, roles="user, item"),
-            click.option("--out", metavar="FILE", help="A .csv, .tsv, .parquet or .jsonl file."),
+            scoring.out_file,
         ],
         "Reading tables": [tables.reading],
         "Machine": [parameters.resources],
