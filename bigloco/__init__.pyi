@@ -5,7 +5,6 @@ from .errors import DamageError as DamageError
 from .errors import DivergenceError as DivergenceError
 from .errors import InputError as InputError
 from .errors import StorageError as StorageError
-from .estimator import LoCo as LoCo
 from .estimator.loco import LoCo as LoCo
 from .estimator.loco import NotFittedError as NotFittedError
 from .evaluation.results import Evaluation as Evaluation

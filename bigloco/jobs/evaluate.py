@@ -31,7 +31,7 @@ from bigloco.store.snapshot import pinned
 from bigloco.store.store import Store
 from bigloco.tables.outputs import check_place
 from bigloco.tables.reader import open_reader
-from bigloco.tables.writer import check_output, open_writer
+from bigloco.tables.writer import check_format, open_writer
 from bigloco.training.data import Training
 
 _MOST_EXAMPLES = 100
@@ -226,7 +226,7 @@ def _targets(
         if page.is_folder():
             raise InputError(f"--report {page} is a folder. Name a file.")
     if "per_user" in targets:
-        check_output(targets["per_user"])
+        check_format(targets["per_user"])
     if "write_split" in targets:
         tables.check_empty(targets["write_split"])
     return targets
