@@ -1,7 +1,7 @@
 """How every command reads likes, purchases and item features."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, count
 from typing import Any, Literal, NamedTuple
 
@@ -53,6 +53,8 @@ class Piece:
     _source: Source
     _schema: schema.Schema
     _mutual: bool = False
+    #: Which of the command's tables it belongs to.
+    table: int = 0
     #: Whether it can be pickled, and read again or by another process.
     portable: bool = False
     #: Roughly its bytes as stored, or 0 if unknown.
@@ -76,6 +78,9 @@ class Inputs:
     sources: list[str]
     readings: dict[str, Reading]
     pieces: list[Piece] = field(default_factory=list)
+
+    def add(self, piece: Piece) -> None:
+        self.pieces.append(replace(piece, table=len(self.pieces)))
 
     def batches(self) -> Iterator[PairBatch]:
         """Read every piece in order, in this process."""
@@ -107,7 +112,7 @@ def open_likes(
     for source, table, space in match_sources(pages, friends, found.sources, may_add=may_add):
         kind: Kind = "friends" if table is schema.FRIENDS else "pages"
         mutual = bool(mutual_friends) and kind == "friends"
-        found.pieces.append(Piece(kind, space, source.label, reader, source, table, mutual))
+        found.add(Piece(kind, space, source.label, reader, source, table, mutual))
     return found
 
 
@@ -122,9 +127,9 @@ def open_purchases(
     """Tables of purchases and of ratings."""
     found = Inputs([], dict(readings or {}))
     for one in sources_of(items):
-        found.pieces.append(Piece("items", 0, one.label, reader, one, schema.ITEMS))
+        found.add(Piece("items", 0, one.label, reader, one, schema.ITEMS))
     for one in sources_of(ratings):
-        found.pieces.append(Piece("ratings", 0, one.label, reader, one, schema.RATINGS))
+        found.add(Piece("ratings", 0, one.label, reader, one, schema.RATINGS))
     return found
 
 
@@ -141,7 +146,7 @@ def open_features(
     found = Inputs([], dict(readings or {}))
     table = schema.Schema("--item-features", ("item", "feature"), ("value",))
     for one in sources_of(features):
-        found.pieces.append(Piece("features", 0, one.label, reader, one, table))
+        found.add(Piece("features", 0, one.label, reader, one, table))
     return found
 
 
