@@ -17,6 +17,10 @@ class DamageError(StorageError):
     """A stored chunk or manifest that is lost, cut or altered."""
 
 
+class BusyError(StorageError):
+    """A store, model or output that another process is writing, or has just changed."""
+
+
 class BudgetError(BiglocoError):
     """A job that does not fit its memory budget or its scratch disk."""
 

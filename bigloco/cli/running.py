@@ -1,6 +1,5 @@
 """Runs a command's function: its log, its progress bars, its output and its errors."""
 
-import json
 import logging
 import os
 import sys
@@ -11,7 +10,7 @@ from typing import Any
 
 import click
 
-from bigloco.cli.text import printable
+from bigloco.cli.text import json_pieces, printable
 from bigloco.errors import BiglocoError
 from bigloco.runtime import progress
 
@@ -94,9 +93,11 @@ def run(
             raise click.ClickException(
                 "Out of memory. Pass a --memory that this machine can give."
             ) from None
+    # Piece by piece, so that a long result is never held as text.
     if as_json:
-        click.echo(json.dumps(result, default=lambda table: table.to_pylist()))
+        sys.stdout.writelines(json_pieces(result))
     else:
-        click.echo(
-            "\n".join(show(result)).encode(sys.stdout.encoding or "utf-8", "backslashreplace")
-        )
+        encoding = sys.stdout.encoding or "utf-8"
+        for line in show(result):
+            sys.stdout.write(line.encode(encoding, "backslashreplace").decode(encoding) + "\n")
+    sys.stdout.flush()

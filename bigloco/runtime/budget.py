@@ -2,7 +2,12 @@
 
 import ctypes
 import math
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 import psutil
@@ -16,17 +21,47 @@ OVERHEAD = 260 * MB
 #: What each thread needs for the block or tile that it is working on.
 PER_THREAD = 60 * MB
 
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
-def parse_budget(memory: int | str | None) -> int:
-    """Bytes from text such as "4GB"; by default 80% of what the machine or container allows."""
-    if memory is None:
-        allowed = psutil.virtual_memory().available
-        for limit in _CONTAINER_LIMITS:
+def _limits() -> Iterator[int]:
+    """Containers, Slurm and systemd may put their limit on any ancestor of our control group."""
+    with suppress(KeyError, ValueError):  # Slurm may also watch a job with no control group.
+        yield int(os.environ["SLURM_MEM_PER_NODE"]) << 20 or sys.maxsize
+    lines = _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else []
+    for _, controllers, path in (line.split(":", 2) for line in lines):
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        group = Path(path.lstrip("/"))
+        names = ["memory.limit_in_bytes"] if controllers else ["memory.max", "memory.high"]
+        for folder, name in product([group, *group.parents], names):
             with suppress(OSError, ValueError):
-                allowed = min(allowed, int(Path(limit).read_text()))
-        return int(0.8 * allowed)
+                yield int((_CGROUPS / controllers / folder / name).read_text())
+
+
+def is_in_memory(folder: str) -> bool:
+    """Whether files in this folder take memory, as on tmpfs."""
+    path = Path(os.path.realpath(folder))
+    kinds = {Path(one.mountpoint): one.fstype for one in psutil.disk_partitions(all=True)}
+    mount = next((one for one in (path, *path.parents) if one in kinds), None)
+    return mount is not None and kinds[mount] in ("tmpfs", "ramfs")
+
+
+def temporary_folder() -> str:
+    """The system's temporary folder, or /var/tmp where that would take memory."""
+    usual, larger = tempfile.gettempdir(), "/var/tmp"
+    movable = "TMPDIR" not in os.environ and os.access(larger, os.W_OK)
+    return larger if movable and is_in_memory(usual) and not is_in_memory(larger) else usual
+
+
+def parse_budget(memory: int | str | None, scratch: str | None = None) -> int:
+    """Bytes from text such as "4GB".
+
+    The default is 80% of what is free or allowed, or half of that if `scratch` shares it.
+    """
+    if memory is None:
+        share = 0.4 if scratch and is_in_memory(scratch) else 0.8
+        return int(share * min([psutil.virtual_memory().available, *_limits()]))
     try:
         return parse_bytes(memory)
     except ValueError:

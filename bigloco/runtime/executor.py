@@ -134,7 +134,6 @@ def open_runtime(
     """Set up a job. Its scratch folder goes beside what it `writes`, unless the user chose one."""
     if unknown := sorted(set(resources) - set(Resources.__annotations__)):
         raise TypeError(f"Unexpected keyword argument {unknown[0]!r}.")
-    memory = budget.parse_budget(resources.get("memory"))
     threads, scheduler = resources.get("threads"), resources.get("scheduler")
     if threads is not None and threads < 1:
         raise InputError(f"--threads must be at least 1, not {threads}.")
@@ -146,6 +145,8 @@ def open_runtime(
         parent = (writes or reads[0]).parent
     elif writes and not writes.remote:
         parent = writes.parent
+    disk = None if parent and parent.remote else str(parent or budget.temporary_folder())
+    memory = budget.parse_budget(resources.get("memory"), disk)
     with ExitStack() as stack:
         stack.enter_context(_blas().limit(limits=threads))
         scratch = stack.enter_context(scratch_folder(parent, writes if resumable else None))

@@ -56,6 +56,9 @@ class Array:
     def chunk_location(self, number: int) -> Location:
         return self.location / (f"c.{number}" + ".0" * (len(self.shape) - 1))
 
+    def chunk_locations(self) -> list[Location]:
+        return [self.chunk_location(number) for number in range(len(self.checksums))]
+
     def encoded_chunk(self, number: int) -> bytes:
         """A chunk as stored, after checking it."""
         location = self.chunk_location(number)

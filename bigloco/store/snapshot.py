@@ -1,6 +1,7 @@
 """Reading a store or model: its manifest names one generation of arrays that never change."""
 
 import json
+import secrets
 import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -60,6 +61,17 @@ class Snapshot:
         entry = self.manifest["arrays"][name]
         shape, checksums = tuple(entry["shape"]), tuple(entry["checksums"])
         return Array(self.folder / name, shape, entry["dtype"], entry["chunk_rows"], checksums)
+
+    def encoded(self) -> bytes:
+        """The manifest as it is stored. No two writes are alike, so a conditional one sees each."""
+        return group_metadata(
+            {
+                "format_version": self.format_version,
+                "checksum": manifest_checksum(self.manifest),
+                "write": secrets.token_hex(8),
+                "bigloco": self.manifest,
+            }
+        )
 
     def to_zarr(self) -> "zarr.Group":
         import zarr

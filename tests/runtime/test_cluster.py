@@ -6,9 +6,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import bigloco
+from bigloco.configs.registry import METHODS
 from bigloco.errors import BudgetError, ClusterError
 from bigloco.linalg.panel import Panel
-from bigloco.options import METHODS
 from tests.runtime import servers
 from tests.support import Shop, as_matrix, assert_close, planted, run, scores
 

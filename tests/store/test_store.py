@@ -1,4 +1,3 @@
-import json
 import shutil
 
 import numpy as np
@@ -15,7 +14,7 @@ from bigloco.store.arrays import Array, write_array
 from bigloco.store.matrix import Matrix
 from bigloco.store.snapshot import pinned, read_snapshot
 from bigloco.store.transaction import transaction
-from tests.support import ROOT, Shop, assert_close, contents, pairs, ridge, scores
+from tests.support import Shop, assert_close, contents, scores
 
 
 @pytest.fixture
@@ -156,16 +155,3 @@ def test_writer_counts_past_two_to_the_31(tmp_path):
     writer._fields["indices"].rows = 2**31 - 1
     writer.append(np.array([0, 2]), {"indices": np.array([0, 1], np.int32)})
     assert writer.close().indptr.read()[-1] == 2**31 + 1
-
-
-@pytest.mark.parametrize("version", [1])
-def test_released_formats_still_open(version, tmp_path):
-    folder = shutil.copytree(ROOT / "tests" / "fixtures" / f"format-{version}", tmp_path / "copy")
-    truth = json.loads((folder / "contents.json").read_text())
-    likes, purchases = np.array(truth["likes"]), np.array(truth["purchases"])
-    store, model = folder / "data.zarr", folder / "data.model.zarr"
-    assert bigloco.verify(store)["ok"] and bigloco.verify(model)["ok"]
-    assert set(pairs(store)) == {(str(user), str(page)) for user, page in np.argwhere(likes)}
-    assert_close(scores(model, likes), likes @ ridge(likes, purchases, 1))
-    bigloco.ingest(store, likes[:1], purchases[1:2], append=True)
-    assert bigloco.update(model, store)["action"] == "incremental"

@@ -1,0 +1,30 @@
+"""Threads that wait for storage, so that the delays of many requests overlap."""
+
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_NAME = "bigloco-request"
+_pool = ThreadPoolExecutor(32, _NAME)
+
+
+def submit(request: Callable[[], R]) -> Future[R]:
+    """Start a request that waits for no other."""
+    return _pool.submit(request)
+
+
+def concurrently(request: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """`request` on each item, in order. None is still running when this returns or raises."""
+    items = list(items)
+    # A request that waited for others in the same pool could wait for ever.
+    if len(items) < 2 or threading.current_thread().name.startswith(_NAME):
+        return [request(item) for item in items]
+    futures = [_pool.submit(request, item) for item in items]
+    try:
+        return [future.result() for future in futures]
+    finally:
+        wait([future for future in futures if not future.cancel()])
