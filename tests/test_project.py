@@ -22,7 +22,7 @@ from tests.support import ROOT, planted
 #: Each imports only from those after it.
 LAYERS = [
     "cli", "estimator", "jobs", "evaluation", "serving", "methods", "training", "scoring", "model",
-    "linalg", "ingestion", "tables", "store", "runtime", "kernels", "configs", "options", "errors",
+    "linalg", "ingestion", "tables", "store", "runtime", "kernels", "configs", "errors",
 ]  # fmt: skip
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from bigloco.cli.parameters import Decorator, together
+from bigloco.cli.parameters import Decorator
 from bigloco.configs.keywords import help_of
 from bigloco.configs.option import flag_of
 from bigloco.configs.registry import OPTIONS, methods_taking
@@ -22,7 +22,7 @@ def method_option(name: str) -> Decorator:
     if isinstance(option.kind, tuple):
         choice = click.Choice(option.kind)
         return click.option(flag, type=choice, default=default, show_default=True, help=text)
-    metavar = {int: "N", float: "X"}.get(option.kind, "SPAN")  # type: ignore[arg-type]
+    metavar = {int: "N", float: "X", str: "TEXT"}.get(option.kind, "SPAN")  # type: ignore[arg-type]
     return click.option(
         flag, type=str, metavar=metavar, default=default, show_default=True, help=text
     )
@@ -48,6 +48,3 @@ def setting_sections(without: tuple[str, ...] = ()) -> dict[str, list[Decorator]
         "Settings of the default method, and of others like it": list(map(method_option, usual)),
         "Settings of other methods": [method_option(name) for name in names if name not in usual],
     }
-
-
-fitting = together(*map(method_option, OPTIONS))

@@ -24,6 +24,9 @@ class MethodOptions(TypedDict, total=False):
     taper: float | None
     damping: float | None
     pooling: float | None
+    purchase_rank: int | None
+    purchase_weights: str | None
+    feature_weight: float | None
     tolerance: float | None
     max_passes: int | None
     friend_votes: bool

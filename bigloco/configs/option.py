@@ -11,7 +11,7 @@ from bigloco.errors import InputError
 
 #: A "switch" is true or false. A "share" is a switch or a number from 0 to 1. "days" is a span of
 #: time, where 0 stands for none.
-Kind = type[int] | type[float] | Literal["switch", "share", "days"] | tuple[str, ...]
+Kind = type[int] | type[float] | type[str] | Literal["switch", "share", "days"] | tuple[str, ...]
 
 _DAYS_IN = {"h": 1 / 24, "d": 1, "": 1, "w": 7, "y": 365}
 _UNBOUNDED = 2**53 - 1
@@ -32,6 +32,8 @@ class Option:
         if isinstance(self.kind, tuple):
             parsed = value if isinstance(value, str) and value in self.kind else None
             expected = f"one of {', '.join(self.kind)}"
+        elif self.kind is str:
+            parsed, expected = value if isinstance(value, str) else None, "text"
         elif self.kind == "switch":
             parsed, expected = _switch(value), "True or False"
         elif self.kind == "share":
