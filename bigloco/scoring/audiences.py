@@ -4,27 +4,18 @@ import numpy as np
 
 from bigloco.kernels.block import Block
 from bigloco.kernels.ranking import Candidates, collect, empty_heaps, unpack
-from bigloco.model.model import Inputs, Weighting
+from bigloco.model.model import Inputs
 from bigloco.scoring.scorer import Scorer
-
-_ACTIVITY_EXPONENT = 0.25
 
 
 def comparable_scores(scorer: Scorer, rows: Inputs, items: np.ndarray) -> np.ndarray:
-    """Users × these items: the model's scores, on one scale for all users.
+    """Users × these items: the scores of the users' own lists, on one scale for all users.
 
-    A model that scales each user's likes to unit length hides how active the user is, so its
-    scores are multiplied by (1 + the user's known likes) ^ 0.25. A user of whom the model knows
-    nothing scores 0, since popularity is on another scale.
+    A user of whom the model knows nothing scores 0. Their list is by popularity, which is on
+    another scale, and would put them first for every item.
     """
     scores = scorer.whole_scores(rows, items)
-    factors = scorer.known(rows).astype(np.float32)
-    for term in scorer.model.terms:
-        if term.input == "likes" and term.weighting.unit_rows:
-            likes = Weighting(term.weighting.pages).apply(rows.likes).counts
-            factors *= (1 + likes) ** _ACTIVITY_EXPONENT
-            break
-    scores *= factors[:, None]
+    scores[~scorer.known(rows)] = 0
     return scores
 
 

@@ -1,21 +1,47 @@
-"""Variety: a scale for each item's score that favours the less popular items."""
+"""Variety: a scale for each item's score, which favours the items that few lists would hold.
+
+A few items top most lists because their scores swing the widest. Dividing each score by a power of
+its item's spread lets an item win where it is unusually high for that item. This keeps more
+accuracy for the same coverage than dividing by popularity alone does.
+"""
 
 import numpy as np
 
 from bigloco.errors import InputError
+from bigloco.model.model import Model
+from bigloco.scoring.terms import STEP_VALUES, dense
+
+#: The power of the spread at a variety of 1. Beyond it, lists are mostly noise.
+_STRONGEST = 0.75
 
 
-def variety_scale(popularity: np.ndarray, variety: float) -> np.ndarray | None:
+def score_spread(model: Model) -> np.ndarray:
+    """For each item, a positive number that grows with how far its score varies among users.
+
+    It is the length of the item's vector times popularity ^ 0.15, or without vectors, the square
+    root of popularity. No length counts as less than the median: short vectors are mostly noise.
+    """
+    bought = model.popularity[model.popularity > 0]
+    popularity: np.ndarray = np.maximum(model.popularity, bought.min(initial=1)).astype(np.float64)
+    if model.factors is None or (vectors := model.factors.items) is None:
+        return popularity**0.5
+    count, step = vectors.shape[0], max(STEP_VALUES // max(vectors.shape[1], 1), 1)
+    pieces = (dense(vectors, at, min(at + step, count)) for at in range(0, count, step))
+    lengths = np.concatenate([np.linalg.norm(piece, axis=1) for piece in pieces])
+    floor = np.median(lengths[lengths > 0]) if lengths.any() else 1
+    spread: np.ndarray = np.maximum(lengths, floor) * popularity**0.15
+    return spread
+
+
+def variety_scale(spread: np.ndarray, variety: float) -> np.ndarray | None:
     """A `Scorer`'s `item_scale` for a variety from 0 to 1, or None for 0.
 
-    An item's score is multiplied by (the highest popularity / its own) ^ variety. An item with no
-    buyer counts as the least popular one that has any.
+    The item of the widest `score_spread` keeps its score, and the others' grow.
     """
     check_variety(variety)
-    if not variety or not popularity.any():
+    if not variety:
         return None
-    shares = np.maximum(popularity, popularity[popularity > 0].min()).astype(np.float64)
-    scale: np.ndarray = (shares.max() / shares) ** variety
+    scale: np.ndarray = (spread.max() / spread) ** (_STRONGEST * variety)
     return scale.astype(np.float32)
 
 

@@ -21,7 +21,7 @@ from bigloco.runtime.shared import Memo
 from bigloco.scoring.groups import Groups
 from bigloco.scoring.scorer import Ranking, Scorer, source_labels
 from bigloco.scoring.terms import one_hot
-from bigloco.scoring.variety import variety_scale
+from bigloco.scoring.variety import score_spread, variety_scale
 from bigloco.serving.items import JobItems
 from bigloco.serving.numbering import renumbered, united
 from bigloco.serving.output import Column, Picked, as_tables, list_rows
@@ -187,7 +187,8 @@ class _Loaded:
         self.items = part.items.read()
         self.own_numbers = None if len(job.models) == 1 else inverse(self.items, len(job.eligible))
         eligible = job.eligible.read().view(bool)[self.items]
-        self.scorer = Scorer(model, eligible, variety_scale(model.popularity, job.variety))
+        scale = variety_scale(score_spread(model), job.variety) if job.variety else None
+        self.scorer = Scorer(model, eligible, scale)
         self.known = np.append(self.scorer.known_pages(), False)
         labels = source_labels(part.model.facts.method)
         self.sources = np.array([job.sources.index(label) for label in labels], np.uint8)

@@ -17,7 +17,7 @@ from bigloco.scoring.audiences import BestUsers
 from bigloco.scoring.groups import Groups
 from bigloco.scoring.scorer import Scorer, source_labels
 from bigloco.scoring.similarity import SimilarItems, nearest_pages
-from bigloco.scoring.variety import variety_scale
+from bigloco.scoring.variety import score_spread, variety_scale
 from bigloco.serving.arguments import (
     Id,
     Valued,
@@ -70,6 +70,7 @@ class Recommender:
         self.items.index()
         self._bought = stored.bought.load() if self.facts.is_warm else None
         self._groups = groups and Groups(groups, scorer.model.order, scorer.eligible)
+        self._spread = score_spread(scorer.model)
         self._tie_ranks = inverse(scorer.model.order, len(self.items))
 
     def __repr__(self) -> str:
@@ -113,7 +114,7 @@ class Recommender:
             check_count("most_per_group", most_per_group)
             if self._groups is None:
                 raise InputError("most_per_group needs groups: load_model(path, groups=TABLE).")
-        scale = variety_scale(self.scorer.model.popularity, variety)
+        scale = variety_scale(self._spread, variety)
         rows, bought = self._user(pages, items, ratings, profiles, user, **sources)
         barred = one_row(np.append(bought, find_valued(self.items, exclude, "item")[0]))
         top = int(min(top, len(self.items)))
