@@ -3,47 +3,92 @@
 import json
 from contextlib import suppress
 from functools import partial
-from pathlib import PurePosixPath
-from typing import Any, Unpack
+from typing import Literal, TypedDict, Unpack, cast
 
 import msgspec
 
 from bigloco.errors import DamageError
+from bigloco.jobs.results import ModelSummary
 from bigloco.model.stored import StoredModel
 from bigloco.runtime.executor import Resources, open_runtime
 from bigloco.runtime.location import Location, PathLike
 from bigloco.store.arrays import Array
-from bigloco.store.snapshot import MANIFEST, pinned
+from bigloco.store.snapshot import metadata_files, pinned
 from bigloco.store.store import Store
 
 _CHUNKS_PER_TASK = 64
 _MOST_NAMED = 20
-_BAD_METADATA = "The metadata {} is lost or altered. Restore a copy, or ingest or fit again."
+_DESCRIBING = (
+    "zarr_format", "node_type", "shape", "data_type", "chunk_grid", "chunk_key_encoding",
+    "fill_value", "codecs",
+)  # fmt: skip
 
 
-def info(path: PathLike) -> dict[str, Any]:
-    """What a store or model holds, from its manifest."""
+class _Stored(TypedDict):
+    path: str
+    format_version: int
+    #: The size of the current generation's files.
+    bytes: int
+
+
+class StoreInfo(_Stored):
+    """The main facts of a store. `docs/stores.md` lists the others, which are also present."""
+
+    kind: Literal["store"]
+    users: int
+    pages: int
+    items: int
+    likes: int
+    purchases: int
+    ratings: int
+    warm_users: int
+    cold_users: int
+    sources: list[str]
+    revision: int
+
+
+class ModelInfo(_Stored, ModelSummary):
+    """What `fit` said of a model."""
+
+    kind: Literal["model"]
+
+
+class Verification(TypedDict):
+    """A store or model in which all is well."""
+
+    kind: str
+    path: str
+    ok: bool
+    #: How many chunks were read.
+    chunks: int
+
+
+def info(path: PathLike) -> StoreInfo | ModelInfo:
+    """What the store or model at `path` holds, from its manifest. No chunk is read."""
     with pinned(path) as snapshot:
-        return {
+        found = {
             "kind": snapshot.kind,
             "path": snapshot.root.url,
             "format_version": snapshot.format_version,
             **(
-                StoredModel(snapshot).facts.described()
+                {"model": snapshot.root.url, **StoredModel(snapshot).facts.described()}
                 if snapshot.kind == "model"
                 else msgspec.to_builtins(Store(snapshot).facts)
             ),
-            "bytes": sum(file.size() for file in snapshot.folder.files()),
+            "bytes": sum(snapshot.folder.sizes().values()),
         }
+    return cast(StoreInfo | ModelInfo, found)
 
 
-def verify(path: PathLike, **resources: Unpack[Resources]) -> dict[str, Any]:
+def verify(path: PathLike, **resources: Unpack[Resources]) -> Verification:
     """Read every chunk of a store or model. Raises `DamageError`, naming those that are bad."""
     with pinned(path) as snapshot, open_runtime(reads=[snapshot.folder], **resources) as runtime:
+        runtime = runtime.narrowed(0, 0, "Verifying")
         arrays = snapshot.arrays().values()
-        tasks = [partial(_check_metadata, array) for array in arrays]
-        groups = {group for name in snapshot.arrays() for group in PurePosixPath(name).parents}
-        tasks += [partial(_check_group, snapshot.folder, str(group)) for group in sorted(groups)]
+        files = metadata_files(
+            {}, {name: one.metadata() for name, one in snapshot.arrays().items()}
+        )
+        tasks = [partial(_check_metadata, snapshot.folder / name, files[name]) for name in files]
         tasks += [
             partial(_check_chunks, array, first)
             for array in arrays
@@ -58,20 +103,13 @@ def verify(path: PathLike, **resources: Unpack[Resources]) -> dict[str, Any]:
     return {"kind": snapshot.kind, "path": snapshot.root.url, "ok": True, "chunks": chunks}
 
 
-def _check_metadata(array: Array) -> list[str]:
-    metadata = array.location / MANIFEST
-    if metadata.exists() and metadata.read() == array.zarr_metadata():
-        return []
-    return [_BAD_METADATA.format(metadata)]
-
-
-def _check_group(folder: Location, name: str) -> list[str]:
-    """Only other programs read these, but they need them."""
-    metadata = (folder if name == "." else folder / name) / MANIFEST
-    with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
-        if json.loads(metadata.read())["node_type"] == "group":
+def _check_metadata(file: Location, expected: bytes) -> list[str]:
+    """Only other programs read these files, but they need them."""
+    with suppress(FileNotFoundError, ValueError, AttributeError):
+        found, wanted = json.loads(file.read()), json.loads(expected)
+        if all(found.get(key) == wanted.get(key) for key in _DESCRIBING):
             return []
-    return [_BAD_METADATA.format(metadata)]
+    return [f"The metadata {file} is lost or altered. Restore a copy, or ingest or fit again."]
 
 
 def _check_chunks(array: Array, first: int) -> list[str]:

@@ -53,6 +53,16 @@ def _address(context: Any, builder: Any, signature: Any, args: Any, stride: int)
     return builder.gep(array.data, [builder.mul(row, ir.Constant(row.type, stride))])
 
 
+def _checked_address(context: Any, builder: Any, signature: Any, args: Any, width: int) -> Any:
+    """As `_address`, for a whole vector. NUMBA_BOUNDSCHECK=1 checks that it lies in the array."""
+    if config.BOUNDSCHECK:
+        array = context.make_array(signature.args[0])(context, builder, args[0])
+        row = context.cast(builder, args[1], signature.args[1], types.int64)
+        rows = builder.sdiv(array.nitems, ir.Constant(row.type, width))
+        cgutils.do_boundscheck(context, builder, row, rows)
+    return _address(context, builder, signature, args, width)
+
+
 def _prefetch(builder: Any, address: Any, lines: int) -> None:
     byte, word = cgutils.voidptr_t, cgutils.int32_t
     kind = ir.FunctionType(ir.VoidType(), [byte, word, word, word])
@@ -87,7 +97,7 @@ def load(_: Any, slab: Any, row: Any, lanes: Any) -> Any:
     vector = _Vector(len(lanes) * LANE)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = _address(context, builder, signature, args, vector.width)
+        address = _checked_address(context, builder, signature, args, vector.width)
         return builder.load(builder.bitcast(address, vector.llvm.as_pointer()), align=4)
 
     return vector(slab, row, lanes), emit
@@ -96,7 +106,7 @@ def load(_: Any, slab: Any, row: Any, lanes: Any) -> Any:
 @intrinsic
 def store(_: Any, slab: Any, row: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = _address(context, builder, signature, args, vector.width)
+        address = _checked_address(context, builder, signature, args, vector.width)
         builder.store(args[2], builder.bitcast(address, vector.llvm.as_pointer()), align=4)
 
     return types.void(slab, row, vector), emit

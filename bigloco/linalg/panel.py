@@ -14,7 +14,7 @@ from bigloco.errors import DamageError
 from bigloco.kernels.products import copy_columns
 from bigloco.kernels.vectors import aligned_zeros
 from bigloco.runtime.location import Location
-from bigloco.store.arrays import checksum
+from bigloco.store.chunks import checksum
 
 #: The widths that kernels are compiled for. Wider slabs are slower, as fewer rows stay in cache.
 WIDTHS = (32, 16)

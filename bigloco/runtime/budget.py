@@ -75,11 +75,16 @@ def format_size(size: float) -> str:
     return f"{math.ceil(size / MB)}MB" if size < 1e9 else f"{math.ceil(size / 1e8) / 10:g}GB"
 
 
+def advised(needed: float) -> float:
+    """A budget to name for a need. It has room for what only a later step of the job can count."""
+    return 1.05 * needed + 10 * MB
+
+
 def require(needed: float, budget: int, job: str) -> None:
     if needed > budget:
         raise BudgetError(
             f"{job} needs {format_size(needed)} of memory, but the budget is "
-            f"{format_size(budget)}. Pass --memory {format_size(needed)} or more."
+            f"{format_size(budget)}. Pass --memory {format_size(advised(needed))} or more."
         )
 
 

@@ -117,9 +117,7 @@ def _expires(other: "Location", ours: Lease) -> bool:
         if left > 0:
             if owner and owner.is_running():
                 return False
-            log.info(
-                f"Waiting up to {left:.0f} s for the last writer of {ours.folder}."
-            )
+            log.info(f"Waiting up to {left:.0f} s for the last writer of {ours.folder}.")
         deadline = time.monotonic() + left
         while time.monotonic() < deadline:
             time.sleep(_RENEW_SECONDS / 10)

@@ -1,35 +1,49 @@
-"""Zarr v3 arrays, chunked along their first axis, in which every chunk must be accounted for.
+"""Zarr arrays that are chunked along their first axis, written once and never changed."""
 
-Zarr's own reader fills in a lost chunk and accepts one chunk in another's place. Here the manifest
-lists each chunk's checksum, and a chunk is decoded straight into its destination.
-"""
-
-import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from typing import Any
 
-import google_crc32c
 import numpy as np
-from numcodecs import blosc
+from zarr import AsyncArray
+from zarr.api.asynchronous import create_array
+from zarr.codecs import BloscCodec, Crc32cCodec
+from zarr.storage import MemoryStore, StorePath
 
-from bigloco.errors import DamageError
+from bigloco.runtime import requests
 from bigloco.runtime.location import Location
+from bigloco.store import chunks
+from bigloco.store.chunks import CheckedStore, complete
+from bigloco.store.chunks import checksum as checksum
 
 CHUNK_BYTES = 2 << 20
-_LEVEL = 5
+#: How many chunks a writer may have on their way to a bucket.
+_UPLOADS = 4
+_CONFIG: Any = {"order": "C", "write_empty_chunks": True}
 
-# Tasks already use every core, and blosc's own threads would make its output vary.
-blosc.use_threads = False
 
-
-def checksum(data: Any) -> int:
-    return google_crc32c.value(data)
+@lru_cache(1024)
+def _metadata(shape: tuple[int, ...], dtype: str, chunk_rows: int, fill_value: int) -> Any:
+    # Dense factors are noise to a compressor.
+    blosc = [BloscCodec(cname="lz4", clevel=5, shuffle="shuffle")] if len(shape) == 1 else []
+    blank = create_array(
+        MemoryStore(),
+        shape=shape,
+        dtype=dtype,
+        chunks=tuple(max(length, 1) for length in (chunk_rows, *shape[1:])),
+        compressors=[*blosc, Crc32cCodec()],
+        fill_value=fill_value,
+        chunk_key_encoding={"name": "default", "separator": "."},
+        zarr_format=3,
+    )
+    return complete(blank).metadata
 
 
 @dataclass(frozen=True)
 class Array:
-    """A handle on an array that never changes. It is small enough to send with a task."""
+    """A handle on an array. It is small enough to send with a task."""
 
     location: Location
     shape: tuple[int, ...]
@@ -44,14 +58,12 @@ class Array:
     def nbytes(self) -> int:
         return int(np.prod(self.shape)) * np.dtype(self.dtype).itemsize
 
-    @property
-    def _chunk_shape(self) -> tuple[int, ...]:
-        return (self.chunk_rows, *self.shape[1:])
+    def metadata(self, fill_value: int = 0) -> Any:
+        """Zarr's description of the array. It follows from the manifest, with no request."""
+        return _metadata(self.shape, self.dtype, self.chunk_rows, fill_value)
 
-    @property
-    def _compressed(self) -> bool:
-        """Dense factors are noise to a compressor."""
-        return len(self.shape) == 1
+    def _opened(self, store: CheckedStore) -> AsyncArray[Any]:
+        return AsyncArray(self.metadata(), StorePath(store, store.path), _CONFIG)
 
     def chunk_location(self, number: int) -> Location:
         return self.location / (f"c.{number}" + ".0" * (len(self.shape) - 1))
@@ -65,72 +77,32 @@ class Array:
         try:
             stored = location.read()
         except FileNotFoundError:
-            raise DamageError(
-                f"The chunk {location} is lost. If a newer version was just published, run the "
-                "command again; otherwise restore a copy, or ingest or fit again."
-            ) from None
-        expected = self.checksums[number]
-        intact = stored[-4:] == expected.to_bytes(4, "little")
-        if not intact or checksum(np.frombuffer(stored, np.uint8)[:-4]) != expected:
-            raise DamageError(
-                f"The chunk {location} is cut or altered: its checksum does not match. "
-                "Restore a copy, or ingest or fit again."
-            )
+            raise chunks.lost(location) from None
+        chunks.check(location, np.frombuffer(stored, np.uint8), self.checksums[number])
         return stored
 
-    def _decode(self, number: int, out: np.ndarray) -> None:
-        body = memoryview(self.encoded_chunk(number))[:-4]
-        if self._compressed:
-            blosc.decompress(body, out)
-        else:
-            out[:] = np.frombuffer(body, self.dtype).reshape(out.shape)
-
     def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
-        """Rows `start` to `stop`."""
-        stop, step = len(self) if stop is None else stop, self.chunk_rows
-        out = np.empty((stop - start, *self.shape[1:]), self.dtype)
-        for number in range(start // step, -(-stop // step) if out.size else 0):
-            first, last = max(start, number * step), min(stop, (number + 1) * step)
-            target = out[first - start : last - start]
-            if last - first == step:
-                self._decode(number, target)
-            else:
-                whole = np.empty(self._chunk_shape, self.dtype)
-                self._decode(number, whole)
-                target[:] = whole[first - number * step : last - number * step]
-        return out
+        """Rows `start` to `stop`. From a bucket, up to ten chunks are fetched at once."""
+        stop = len(self) if stop is None else stop
+        if stop <= start or not self.nbytes:
+            return np.empty((max(stop - start, 0), *self.shape[1:]), self.dtype)
+        array = self._opened(CheckedStore(self.location, {"": self.checksums}))
+        return np.asarray(complete(array.getitem(slice(start, stop))))
 
     def write_chunk(self, number: int, rows: np.ndarray) -> int:
-        """Store one whole chunk, or the last part of one, and return its checksum."""
-        body: Any = np.ascontiguousarray(rows, self.dtype)
-        if len(rows) < self.chunk_rows:
-            body = np.zeros(self._chunk_shape, self.dtype)
-            body[: len(rows)] = rows
-        if self._compressed:
-            body = blosc.compress(body, b"lz4", _LEVEL, blosc.SHUFFLE)
-        body = np.frombuffer(body, np.uint8)
-        total = checksum(body)
-        self.chunk_location(number).write(body, total.to_bytes(4, "little"))
-        return total
+        """Store one whole chunk, or the last part of one, and return its checksum.
 
-    def zarr_metadata(self, fill_value: int = 0) -> bytes:
-        size = np.dtype(self.dtype).itemsize
-        settings = {"cname": "lz4", "clevel": _LEVEL, "shuffle": "shuffle", "blocksize": 0}
-        codecs: list[Any] = [{"name": "bytes", "configuration": {"endian": "little"}}]
-        if self._compressed:
-            codecs.append({"name": "blosc", "configuration": {**settings, "typesize": size}})
-        chunks = [max(length, 1) for length in self._chunk_shape]
-        metadata = {
-            "zarr_format": 3,
-            "node_type": "array",
-            "shape": self.shape,
-            "data_type": self.dtype,
-            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunks}},
-            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
-            "fill_value": fill_value,
-            "codecs": [*codecs, {"name": "crc32c"}],
-        }
-        return json.dumps(metadata).encode()
+        If the chunk exists, it stays, and the checksum is its own.
+        """
+        if len(rows) < self.chunk_rows:  # Or zarr would first read the chunk, to fill it up.
+            whole = np.zeros((self.chunk_rows, *self.shape[1:]), self.dtype)
+            whole[: len(rows)], rows = rows, whole
+        # A chunk's bytes do not depend on the array's length, which may not be known yet.
+        endless = replace(self, shape=(self.chunk_rows << 32, *self.shape[1:]))
+        store, first = CheckedStore(self.location, {}), number * self.chunk_rows
+        rows = np.ascontiguousarray(rows, self.dtype)
+        complete(endless._opened(store).setitem(slice(first, first + len(rows)), rows))
+        return store.written
 
 
 class ArrayWriter:
@@ -142,12 +114,25 @@ class ArrayWriter:
         self._array = Array(location, (0, *row_shape), np.dtype(dtype).name, chunk_rows)
         self._pending = np.empty((0, *row_shape), dtype)
         self._checksums: list[int] = []
+        self._uploads: list[Future[int]] = []
         self.rows = 0
 
     def append(self, rows: np.ndarray) -> None:
         self.rows += len(rows)
         for chunk in self._whole_chunks(rows):
-            self._checksums.append(self._array.write_chunk(len(self._checksums), chunk))
+            self._write(self._array, chunk)
+            self._await_uploads(_UPLOADS)
+
+    def _write(self, array: Array, rows: np.ndarray) -> None:
+        number = len(self._checksums) + len(self._uploads)
+        if array.location.remote:
+            self._uploads.append(requests.submit(partial(array.write_chunk, number, rows.copy())))
+        else:
+            self._checksums.append(array.write_chunk(number, rows))
+
+    def _await_uploads(self, most_left: int) -> None:
+        while len(self._uploads) > most_left:
+            self._checksums.append(self._uploads.pop(0).result())
 
     def _whole_chunks(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         step = self._array.chunk_rows
@@ -160,10 +145,11 @@ class ArrayWriter:
     def close(self) -> Array:
         blank = self._array
         chunk_rows = max(min(blank.chunk_rows, self.rows), 1)
-        layout = (blank.location, (self.rows, *blank.shape[1:]), blank.dtype, chunk_rows)
+        array = replace(blank, shape=(self.rows, *blank.shape[1:]), chunk_rows=chunk_rows)
         if self._pending.size:
-            self._checksums.append(Array(*layout).write_chunk(len(self._checksums), self._pending))
-        return Array(*layout, tuple(self._checksums))
+            self._write(array, self._pending)
+        self._await_uploads(0)
+        return replace(array, checksums=tuple(self._checksums))
 
 
 def write_array(location: Location, values: np.ndarray) -> Array:

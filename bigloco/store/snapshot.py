@@ -3,17 +3,20 @@
 import json
 import secrets
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import zarr
+from zarr.api.asynchronous import create_hierarchy
+from zarr.core.group import GroupMetadata
+from zarr.storage import MemoryStore
 
 from bigloco.errors import DamageError, StorageError
 from bigloco.runtime.location import Location, PathLike, locate
-from bigloco.store.arrays import Array, checksum
-
-if TYPE_CHECKING:
-    import zarr
+from bigloco.store.arrays import Array
+from bigloco.store.chunks import CheckedStore, checksum, complete
 
 #: What we write. Every earlier version is still read.
 FORMAT_VERSION = 2
@@ -21,8 +24,21 @@ MANIFEST = "zarr.json"
 _MADE_BY = {"store": "bigloco ingest", "model": "bigloco fit"}
 
 
-def group_metadata(attributes: dict[str, Any]) -> bytes:
-    return json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes}).encode()
+def metadata_files(
+    groups: Mapping[str, dict[str, Any]], arrays: Mapping[str, Any] | None = None
+) -> dict[str, bytes]:
+    """The zarr.json files of groups with these attributes, these arrays, and the groups above."""
+    files: dict[str, Any] = {}
+    nodes = {name: GroupMetadata(attributes, 3) for name, attributes in groups.items()}
+
+    async def create() -> None:
+        async for _ in create_hierarchy(
+            store=MemoryStore(files), nodes={**nodes, **(arrays or {})}
+        ):
+            pass
+
+    complete(create())
+    return {name: content.to_bytes() for name, content in files.items()}
 
 
 def manifest_checksum(manifest: dict[str, Any]) -> int:
@@ -64,24 +80,36 @@ class Snapshot:
 
     def encoded(self) -> bytes:
         """The manifest as it is stored. No two writes are alike, so a conditional one sees each."""
-        return group_metadata(
-            {
-                "format_version": self.format_version,
-                "checksum": manifest_checksum(self.manifest),
-                "write": secrets.token_hex(8),
-                "bigloco": self.manifest,
-            }
-        )
+        attributes = {
+            "format_version": self.format_version,
+            "checksum": manifest_checksum(self.manifest),
+            "write": secrets.token_hex(8),
+            "bigloco": self.manifest,
+        }
+        return metadata_files({"": attributes})[MANIFEST]
 
-    def to_zarr(self) -> "zarr.Group":
-        import zarr
-
-        return zarr.open_group(self.folder.url, mode="r")
+    def to_zarr(self) -> zarr.Group:
+        """The generation, read-only. It keeps any pin, and raises for a chunk that is not right."""
+        checksums = {name: entry["checksums"] for name, entry in self.manifest["arrays"].items()}
+        store = CheckedStore(self.folder, checksums, keeps=self)
+        return zarr.open_group(store, path=store.path, mode="r", zarr_format=3)
 
     def arrays(self, prefix: str = "") -> dict[str, Array]:
         return {
             name: self.array(name) for name in self.manifest["arrays"] if name.startswith(prefix)
         }
+
+
+def _foreign(root: Location, kind: str | None) -> StorageError:
+    advice = (
+        "To use its arrays, make a store from them at another path: "
+        f"bigloco ingest --store data.zarr --pages {root}/X --items {root}/R, "
+        "where X is its users × pages matrix and R its users × items one"
+    )
+    return StorageError(
+        f"{root} holds zarr data that bigloco did not write. "
+        f"{'Use another path' if kind == 'model' else advice}."
+    )
 
 
 def parse_manifest(root: Location, stored: bytes, kind: str | None) -> Snapshot:
@@ -95,7 +123,7 @@ def parse_manifest(root: Location, stored: bytes, kind: str | None) -> Snapshot:
     except (ValueError, AttributeError):
         raise damaged from None
     if "bigloco" not in attributes:
-        raise StorageError(f"{root} holds zarr data that bigloco did not write. Use another path.")
+        raise _foreign(root, kind)
     version, manifest = attributes.get("format_version"), attributes["bigloco"]
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise StorageError(
@@ -117,6 +145,8 @@ def read_snapshot(path: PathLike, kind: str | None = None) -> Snapshot:
     try:
         return parse_manifest(root, (root / MANIFEST).read(), kind)
     except (FileNotFoundError, NotADirectoryError):
+        if {".zgroup", ".zarray"} & set(root.names()):
+            raise _foreign(root, kind) from None
         what = kind or "store or model"
         found = f"it has no {MANIFEST}" if root.exists() else "the path does not exist"
         advice = f"Check the path, or run `{_MADE_BY[kind]}`." if kind else "Check the path."

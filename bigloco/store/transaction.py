@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict, replace
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ from bigloco.store.ids import Ids
 from bigloco.store.snapshot import MANIFEST, Snapshot
 
 _GENERATION = re.compile(r"g-\d{10}-[0-9a-f]{12}")
+_COPIES_AT_ONCE = 8
 _TEMPORARY = (f".{MANIFEST}", "..bigloco-")
 
 
@@ -48,6 +49,8 @@ class Transaction:
         self.arrays: dict[str, Array] = {}
         #: Attributes of zarr groups, for other programs to read.
         self.groups: dict[str, dict[str, Any]] = {}
+        #: Arrays without chunks, which other programs read as their fill value of 1.
+        self._all_ones: dict[str, Array] = {}
         self._published = False
 
     def add(self, *arrays: Array) -> None:
@@ -65,7 +68,7 @@ class Transaction:
         }
         if f"{name}/data" not in self.arrays:
             ones = replace(self.arrays[f"{name}/indices"], dtype="float32")
-            (location / "data" / MANIFEST).write(ones.zarr_metadata(fill_value=1))
+            self._all_ones[f"{name}/data"] = ones
 
     def write_ids(self, name: str, ids: Ids) -> None:
         self.add(*ids.save(self.folder / name).arrays(name).values())
@@ -152,13 +155,10 @@ class Transaction:
                 )
 
     def _write_zarr_metadata(self) -> None:
-        for name, array in self.arrays.items():
-            (array.location / MANIFEST).write(array.zarr_metadata())
-            for parent in PurePosixPath(name).parents:
-                self.groups.setdefault(str(parent), {})
-        for name, attributes in self.groups.items():
-            group = self.folder if name == "." else self.folder / name
-            (group / MANIFEST).write(layout.group_metadata(attributes))
+        arrays = {name: array.metadata(fill_value=1) for name, array in self._all_ones.items()}
+        arrays |= {name: array.metadata() for name, array in self.arrays.items()}
+        files = layout.metadata_files({"": {}, **self.groups}, arrays)
+        concurrently(lambda name: (self.folder / name).write(files[name]), files)
 
     def abandon(self) -> None:
         """Remove our generation, unless the manifest already names it."""
@@ -200,8 +200,12 @@ def _purge(generation: Location) -> None:
 
 
 def _copy_chunks(source: Array, target: Array, first: int, step: int) -> None:
-    for number in range(first, len(source.checksums), step):
+    def copy(number: int) -> None:
         target.chunk_location(number).write(source.encoded_chunk(number))
+
+    numbers = range(first, len(source.checksums), step)
+    for at in range(0, len(numbers), _COPIES_AT_ONCE):
+        concurrently(copy, numbers[at : at + _COPIES_AT_ONCE])
 
 
 @contextmanager

@@ -84,7 +84,7 @@ def test_manifest_and_metadata_are_checked(small):
     store = small[0].store
     for name in ("users/text", "likes"):
         next(store.glob(f"g-*/{name}/zarr.json")).write_text("{}")
-    with pytest.raises(DamageError, match="(?s)users/text/zarr.json.*likes/zarr.json"):
+    with pytest.raises(DamageError, match="(?s)(?=.*users/text/zarr.json)(?=.*likes/zarr.json)"):
         bigloco.verify(store)
     text = (store / "zarr.json").read_text()
     for changed, why in (
