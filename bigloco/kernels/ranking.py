@@ -15,7 +15,7 @@ from bigloco.kernels.products import value_at
 _STRIDE = 64
 _LOW_31, _LOW_32 = 0x7FFFFFFF, 0xFFFFFFFF
 #: A score of minus infinity, and the key -1.
-_EMPTY = (-0x800000 ^ _LOW_31) << 32
+EMPTY = (-0x800000 ^ _LOW_31) << 32
 
 
 class Candidates(NamedTuple):
@@ -27,8 +27,18 @@ class Candidates(NamedTuple):
     keys: np.ndarray
 
 
+class Queries(NamedTuple):
+    """A row for each user: what multiplies the items' factors, biases and extra factors."""
+
+    vectors: np.ndarray
+    #: Never negative.
+    bias_weights: np.ndarray
+    #: It may have no columns.
+    extra: np.ndarray
+
+
 def empty_heaps(rows: int, size: int) -> np.ndarray:
-    return np.full((rows, size), _EMPTY)
+    return np.full((rows, size), EMPTY)
 
 
 def unpack(entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -38,20 +48,30 @@ def unpack(entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 @inlined
-def _pack(score: Any, key: int) -> Any:
+def entry_of(score: Any, key: int) -> Any:
     # Adding zero makes -0 and 0 a tie; flipping a negative's other bits puts negatives in order.
     bits = np.int64(np.float32(score + np.float32(0)).view(np.int32))
     return (bits ^ (bits >> 31 & _LOW_31)) << 32 | (~np.int64(key) & _LOW_32)
 
 
 @inlined
-def worst_score(heap: np.ndarray) -> Any:
-    bits = heap[0] >> 32
+def score_of(entry: int) -> Any:
+    bits = entry >> 32
     return np.int32(bits ^ (bits >> 31 & _LOW_31)).view(np.float32)
 
 
 @inlined
-def _replace_worst(heap: np.ndarray, entry: int) -> None:
+def key_of(entry: int) -> Any:
+    return ~np.int32(entry)
+
+
+@inlined
+def worst_score(heap: np.ndarray) -> Any:
+    return score_of(heap[0])
+
+
+@inlined
+def replace_worst(heap: np.ndarray, entry: int) -> None:
     at, child, last = np.uint64(0), np.uint64(1), np.uint64(len(heap) - 1)
     while child <= last:
         other = min(child + np.uint64(1), last)
@@ -85,13 +105,23 @@ def dot(left: np.ndarray, right: np.ndarray, size: int) -> Any:
 
 
 @inlined
+def exact_score(
+    queries: Queries, user: int, candidates: Candidates, extra_factors: np.ndarray, place: int
+) -> Any:
+    item, weight = candidates.items[place], queries.bias_weights[user]
+    score = dot(queries.vectors[user], candidates.factors[item], queries.vectors.shape[1])
+    score += dot(queries.extra[user], extra_factors[item], queries.extra.shape[1])
+    return score + weight * candidates.bias[place]
+
+
+@inlined
 def offer(
     heap: np.ndarray, score: Any, candidates: Candidates, place: int, excluded: Block, user: int
 ) -> None:
     """Put the item at this place of the candidates on a user's list, if it belongs there."""
-    entry = _pack(score, candidates.keys[place])
+    entry = entry_of(score, candidates.keys[place])
     if entry > heap[0] and not holds(excluded, user, candidates.items[place]):
-        _replace_worst(heap, entry)
+        replace_worst(heap, entry)
 
 
 @kernel
@@ -134,6 +164,6 @@ def nearest_rows(
         for neighbour in touched[:count]:
             cosine = sums[neighbour] * inverse_norms[neighbour] * inverse_norms[first + row]
             sums[neighbour] = np.nan
-            entry = _pack(cosine, neighbour)
+            entry = entry_of(cosine, neighbour)
             if entry > heap[0] and cosine > 0 and neighbour != first + row:
-                _replace_worst(heap, entry)
+                replace_worst(heap, entry)

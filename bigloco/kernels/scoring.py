@@ -5,6 +5,7 @@ import numpy as np
 from bigloco.kernels.block import Block
 from bigloco.kernels.jit import inlined, kernel
 from bigloco.kernels.products import value_at
+from bigloco.kernels.ranking import dot
 from bigloco.kernels.vectors import prefetch
 
 
@@ -69,6 +70,16 @@ def add_votes(
                         scores[np.uint32(ballots.indices[vote])] += weight * value_at(
                             ballots.values, vote
                         )
+
+
+@kernel
+def pair_products(
+    vectors: np.ndarray, table: np.ndarray, items: np.ndarray, out: np.ndarray
+) -> None:
+    """out[user, n] = vectors[user] · table[items[user, n]]."""
+    for user in range(len(items)):
+        for at in range(items.shape[1]):
+            out[user, at] = dot(vectors[user], table[items[user, at]], vectors.shape[1])
 
 
 @kernel

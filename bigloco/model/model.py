@@ -3,6 +3,8 @@
 Each term names the input that is its x: a user's likes, their purchases, or a single 1 in the
 user's own column. While a model is being fitted its large parts are panels and stored matrices;
 once it is loaded they are arrays and blocks.
+
+A model with a `History` blends that score with terms from the user's purchases, if they have any.
 """
 
 from dataclasses import dataclass, field
@@ -40,6 +42,9 @@ class Inputs(NamedTuple):
 
     def get(self, name: Input) -> Block:
         return self[self._fields.index(name)]
+
+    def slice(self, start: int, stop: int) -> "Inputs":
+        return Inputs(*(block.slice(start, stop) for block in self))
 
     def take(self, rows: np.ndarray) -> "Inputs":
         return Inputs(*(block.take(rows) for block in self))
@@ -88,7 +93,7 @@ class Head:
             return embeddings
         leading = embeddings if self.landmarks is None else embeddings[:, : self.landmarks.shape[1]]
         # Next to nothing is rounding noise, and must not be blown up into a direction.
-        unit = leading / np.maximum(
+        unit: np.ndarray = leading / np.maximum(
             np.linalg.norm(leading, axis=1, keepdims=True), np.float32(1e-6)
         )
         if self.landmarks is None:
@@ -139,6 +144,39 @@ class Votes:
     input: Input = "likes"
 
 
+@dataclass(frozen=True)
+class History:
+    """What a user's own purchases add to their scores.
+
+    With r the mean of their purchases and Q the `factors`, there are five terms: the score from
+    likes, popularity, r · diag(weighting) · Q · diag(s) · Qᵀ for each of the two rows s of
+    `strengths`, and r · neighbours. Their weights follow the number of purchases.
+    """
+
+    #: One for each item; 0 marks an item that tells nothing of its buyer.
+    weighting: Weighting
+    #: Items × rank.
+    factors: Dense
+    strengths: np.ndarray
+    #: Items × items, with a few positive entries in a row and none on the diagonal.
+    neighbours: Sparse
+    #: Some numbers of purchases, ascending.
+    lengths: np.ndarray
+    #: Lengths × 2 × terms: for a user without known likes, and for one with.
+    weights: np.ndarray
+
+    def weights_for(self, lengths: np.ndarray, has_likes: np.ndarray) -> np.ndarray:
+        """Users × terms, interpolated in the logarithm of their numbers of purchases."""
+        last = len(self.lengths) - 1
+        place = np.interp(np.log(lengths), np.log(self.lengths), np.arange(last + 1))
+        below, kind = place.astype(int), has_likes.astype(int)
+        low, high = self.weights[below, kind], self.weights[np.minimum(below + 1, last), kind]
+        weights: np.ndarray = (low + (place - below)[:, None] * (high - low)).astype(np.float32)
+        # Beyond the longest history that was tuned, all but the purchases goes on fading.
+        weights[:, :2] *= np.sqrt(np.minimum(self.lengths[last] / lengths, 1))[:, None]
+        return weights
+
+
 @dataclass(frozen=True, eq=False)
 class Moments:
     """The sums that ridge regression needs, for features E with a last column of ones."""
@@ -161,6 +199,7 @@ class Model:
     #: Stands in for `votes` when ratings are predicted: it holds the low ratings too.
     rating_votes: Votes | None = None
     bias: np.ndarray | None = None
+    history: History | None = None
     #: Kept by models that `update` can refresh.
     moments: Moments | None = None
     #: For a warm model: what its users bought, and so is not recommended to them.
@@ -174,4 +213,5 @@ class Model:
     @property
     def inputs(self) -> list[Input]:
         """What it reads. A model with no terms takes likes, and ignores them."""
-        return list(dict.fromkeys(term.input for term in self.terms)) or ["likes"]
+        read = list(dict.fromkeys(term.input for term in self.terms)) or ["likes"]
+        return [*read, "purchases"] if self.history else read

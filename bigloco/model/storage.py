@@ -9,7 +9,7 @@ import numpy as np
 
 from bigloco.kernels.block import Block
 from bigloco.linalg.panel import Panel
-from bigloco.model.model import Factors, Head, Model, Moments, Sparse, Votes, Weighting
+from bigloco.model.model import Factors, Head, History, Model, Moments, Sparse, Votes, Weighting
 from bigloco.model.stored import StoredModel
 from bigloco.runtime.executor import Runtime
 from bigloco.store.arrays import Array
@@ -21,6 +21,7 @@ _PARTS = {
     "factors": Factors,
     "votes": Votes,
     "rating_votes": Votes,
+    "history": History,
     "moments": Moments,
     "weighting": Weighting,
     "head": Head,

@@ -8,7 +8,8 @@ import numpy as np
 from bigloco.kernels.block import ONES
 from bigloco.model.model import Inputs
 from bigloco.model.storage import in_memory
-from bigloco.scoring.scorer import STEP_VALUES, Scorer, one_hot
+from bigloco.scoring.scorer import Scorer
+from bigloco.scoring.terms import STEP_VALUES, one_hot
 
 FALLBACKS = ["unknown-user", "unknown-item", "unknown-both"]
 

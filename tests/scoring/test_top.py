@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bigloco.kernels.block import Block, offsets_of
-from bigloco.kernels.ranking import Candidates, empty_heaps
-from bigloco.kernels.scanning import PackedItems, lengths_of, scan
+from bigloco.kernels.ranking import Candidates, Queries, empty_heaps
+from bigloco.kernels.scanning import PackedItems, group_bias, pack, scan
 from bigloco.kernels.vectors import PAIR_LANES
 from bigloco.scoring.catalogue import Catalogue
 from tests.support import assert_close
@@ -80,9 +80,11 @@ def test_hopeless_items_are_never_scored():
     factors = (rng.normal(size=(20_000, 16)) / (1 + items[:, None])).astype(np.float32)
     candidates = Candidates(factors, np.zeros(20_000, np.float32), items, items)
     users = rng.normal(size=(50, 16)).astype(np.float32)
-    packed = PackedItems.of(candidates, lengths_of(factors))
-    met = scan(users, candidates, packed, Block.empty(50), empty_heaps(50, 10))
-    assert 50 <= met < 0.02 * 50 * len(packed.bias)
+    rows = pack(factors, items)
+    packed = PackedItems(rows, group_bias(candidates.bias), rows, np.empty((20_000, 0), "f4"))
+    queries = Queries(users, np.ones(50, np.float32), np.empty((50, 0), np.float32))
+    met = scan(queries, candidates, packed, Block.empty(50), empty_heaps(50, 10))
+    assert 50 <= met < 0.02 * 50 * len(rows.words)
 
 
 @pytest.mark.parametrize("features", ["", "+avx2"])

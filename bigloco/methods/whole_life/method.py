@@ -1,8 +1,69 @@
 """LoCo, with what a user's own purchases add to it."""
 
-from bigloco.configs.history import WholeLifeConfig
+from dataclasses import replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from bigloco.configs.history import WholeLifeConfig, format_weights
+from bigloco.linalg.plan import Needs
 from bigloco.methods.cold.loco import Loco
+from bigloco.methods.whole_life.blending import LengthReport, choose_weights, draw_cases
+from bigloco.methods.whole_life.history import USUAL_WEIGHTS, fit_history, usual_rank
+from bigloco.methods.whole_life.terms import add_terms, with_terms
+from bigloco.model.facts import Settings
+from bigloco.model.model import Model
+from bigloco.runtime.progress import log
+from bigloco.training.data import Sample
+from bigloco.training.holdout import hold_out
+from bigloco.training.method import Tuned
 
 
 class WholeLife(Loco[WholeLifeConfig]):
-    pass
+    @cached_property
+    def purchase_rank(self) -> int:
+        """0 if the model is to ignore a user's purchases."""
+        config = self.config
+        if config.purchase_rank is not None:
+            return config.purchase_rank
+        is_equation_18 = config.rank is not None and config.penalty is not None
+        return 0 if is_equation_18 and not config.purchase_weights else usual_rank(self.data)
+
+    def needs(self) -> Needs:
+        return with_terms(super().needs(), self.data, self.purchase_rank)
+
+    def scoring_bytes(self) -> int:
+        return super().scoring_bytes() + 8 * self.data.count("items") * self.purchase_rank
+
+    def fit(self, settings: Settings) -> Model:
+        return add_terms(super().fit(settings), self.data, self.space, settings)
+
+    def tune_further(self, tuned: Tuned, sample: Sample | None) -> Tuned:
+        if not self.purchase_rank:
+            return tuned
+        weights, report = self.config.purchase_weights, tuned.report
+        if not weights:
+            fitted = self
+            if sample is None and (split := hold_out(self.data, cold=True)):
+                fitted, sample = type(self)(split[0], tuned.settings["rank"], scored=True), split[1]
+            weights, lengths = fitted._weights_for(tuned.settings, sample)
+            report = report and report | {"history": lengths}
+        settings = {"purchase_rank": self.purchase_rank, "purchase_weights": weights}
+        return tuned._replace(settings=tuned.settings | settings, report=report)
+
+    def _weights_for(
+        self, settings: Settings, sample: Sample | None
+    ) -> tuple[str, list[LengthReport]]:
+        if sample is None or not (drawn := draw_cases(sample, self.config.seed)):
+            return USUAL_WEIGHTS, []
+        log.info("Weighing likes against purchases.")
+        users = np.unique(np.concatenate([cases.users for cases in drawn.values()]))
+        shown = np.zeros(self.data.count("items"), bool)
+        for length, cases in drawn.items():
+            shown[cases.shown.indices] = True
+            drawn[length] = cases._replace(users=np.searchsorted(users, cases.users))
+        history = fit_history(self.data, self.space, self.purchase_rank, USUAL_WEIGHTS, shown)
+        model = replace(self.model(settings), history=history, moments=None)
+        job = partial(choose_weights, model, sample.likes.take(users), drawn)
+        table, lengths = self.space.runtime.on_one_machine(job)
+        return format_weights(table), lengths
