@@ -11,7 +11,20 @@ from bigloco.cli.parameters import Decorator, together
 from bigloco.cli.text import Result, cell, counted
 from bigloco.tables.source import Source
 
-_SETTINGS = ("encoding", "delimiter", "header", "quotes", "decimal", "list_separator")
+_SETTINGS = (
+    "encoding",
+    "delimiter",
+    "header",
+    "quotes",
+    "decimal",
+    "list_separator",
+    "time_format",
+    "float_ids",
+    "backslash_escapes",
+)
+_SWITCHES = ("header", "quotes", "float_ids", "backslash_escapes")
+#: Any other table is filtered with --for.
+_FILTERED = ("pages", "items", "ratings", "remove-pages", "remove-items")
 
 
 class TableOption(click.Option):
@@ -21,7 +34,13 @@ class TableOption(click.Option):
 def table(
     name: str, text: str, *, many: bool = False, required: bool = False, roles: str = ""
 ) -> Decorator:
-    """A table, and the option that names its columns."""
+    """A table, with the options that name its columns and, if it has several, pick its rows."""
+    where = click.option(
+        f"--{name}-where",
+        metavar="CONDITION,...",
+        multiple=True,
+        help="Its rows to read, as in event=purchase|order or price>0.",
+    )
     return together(
         click.option(
             f"--{name}",
@@ -37,6 +56,7 @@ def table(
             multiple=True,
             help=f"Its columns, by name or from 1. Roles: {roles}.",
         ),
+        *[where] * (name in _FILTERED),
     )
 
 
@@ -45,10 +65,34 @@ likes = together(
         "pages",
         "Likes, as (user, page) rows. Repeat it for each source.",
         many=True,
-        roles="user, page, value, time",
+        roles="user, page, value, time, answer",
     ),
     table(
         "friends", "Links between users, as (user, friend) rows.", roles="user, friend, value, time"
+    ),
+)
+
+
+_ATTRIBUTES = ". A name alone keeps just such columns; zip:text or email:skip sets one's kind"
+
+profiles = table(
+    "profiles",
+    "A row of answers for each user. Each cell becomes the page column=value.",
+    many=True,
+    roles="user" + _ATTRIBUTES,
+)
+
+
+item_metadata = together(
+    table(
+        "item-features",
+        "What describes items, as (item, feature) rows.",
+        roles="item, feature, value, answer",
+    ),
+    table(
+        "item-profiles",
+        "A row for each item. Each cell becomes the feature column=value.",
+        roles="item" + _ATTRIBUTES,
     ),
 )
 
@@ -69,12 +113,21 @@ reading = together(
     ),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
     click.option("--list-separator", help="What separates several ids in one cell, or none."),
+    click.option("--time-format", metavar="FORMAT", help="How times are written: %d/%m/%y %H:%M."),
+    click.option(
+        "--float-ids/--no-float-ids", default=None, help="Whether the text 17850.0 is the id 17850."
+    ),
+    click.option(
+        "--backslash-escapes/--no-backslash-escapes",
+        default=None,
+        help='Whether a quote inside quotes is written \\", as Spark does.',
+    ),
     click.option(
         "--for",
         "overrides",
         metavar="TABLE:OPTION=VALUE",
         multiple=True,
-        help="One of those six for one table only, as in page-names:encoding=latin-1.",
+        help="Apply a reading option to one table alone, as in page-names:encoding=latin-1.",
     ),
     click.option(
         "--skip-bad-rows", metavar="FILE", help="Save bad rows to this JSON Lines file and go on."
@@ -84,7 +137,7 @@ reading = together(
 
 def make_sources(command: click.Command, arguments: dict[str, Any]) -> None:
     """Replace each table's path, and the options for reading it, by a list of sources or None."""
-    tables = [str(option.name) for option in command.params if isinstance(option, TableOption)]
+    tables = {str(one.name): one for one in command.params if isinstance(one, TableOption)}
     if not tables:
         return
     shared = {name: arguments.pop(name) for name in _SETTINGS}
@@ -94,42 +147,46 @@ def make_sources(command: click.Command, arguments: dict[str, Any]) -> None:
         name, setting = (
             (part.replace("-", "_") for part in match.groups()[:2]) if match else ("", "")
         )
-        if not match or name not in own or setting not in _SETTINGS:
+        if not match or name not in own or setting not in (*_SETTINGS, "where"):
             raise click.BadParameter(
                 f"{override!r} is not like pages:encoding=cp1252 or items:header=no.",
                 param_hint="--for",
             )
-        own[name][setting] = click.BOOL(match[3]) if setting in ("header", "quotes") else match[3]
+        own[name][setting] = click.BOOL(match[3]) if setting in _SWITCHES else match[3]
     if sum(arguments[name].count("-") for name in tables) > 1:
         raise click.UsageError("Only one table can come from standard input.")
-    for name in tables:
+    for name, option in tables.items():
         paths = arguments[name]
-        columns = arguments.pop(f"{name}_columns")
-        flag = "--" + name.replace("_", "-")
-        if len(columns) not in (0, len(paths)):
-            raise click.UsageError(
-                f"Give {flag}-columns once for each {flag}, in the same order; '' leaves one "
-                "as it is."
-            )
+        columns, filters = (_for_each(arguments, name, what) for what in ("columns", "where"))
         sources = []
-        for path, chosen in zip(paths, columns or [None] * len(paths), strict=True):
-            named = re.fullmatch(r"(\w+)=(.+)", path) if name in ("pages", "page_names") else None
+        for path, chosen, where in zip(paths, columns, filters, strict=True):
+            named = "NAME" in str(option.metavar) and re.fullmatch(r"(\w[\w.-]*)=(.+)", path)
             label, data = (
                 named.groups()
                 if named and not Path(path.partition("/")[0]).exists()
                 else (None, path)
             )
-            sources.append(Source(data, label, chosen, **shared | own[name]))
+            settings: dict[str, Any] = {"where": where, **shared, **own[name]}
+            sources.append(Source(data, label, chosen, **settings))
         arguments[name] = sources or None
+
+
+def _for_each(arguments: dict[str, Any], name: str, what: str) -> list[str | None]:
+    """Take out an option such as --pages-columns, which has one value for each --pages."""
+    values, tables = arguments.pop(f"{name}_{what}", ()), len(arguments[name])
+    if len(values) not in (0, tables):
+        flag = "--" + name.replace("_", "-")
+        raise click.UsageError(
+            f"Give {flag}-{what} once for each {flag}, in the same order; '' leaves one as it is."
+        )
+    return [value or None for value in values] or [None] * tables
 
 
 def describe_inputs(result: Result) -> Iterator[str]:
     for read in result["inputs"]:
+        counts = ("filtered_rows", "bad_rows", "repeated_headers", "framing_lines")
         yield f"{read['option']} {cell(read['input'])}: " + (
-            counted(
-                read, "rows", "bad_rows", "repeated_headers", "framing_lines", "rows_without_time"
-            )
-            or "no rows"
+            counted(read, "rows", *counts, "rows_without_time") or "no rows"
         )
         if "columns" in read:
             header = (
@@ -138,4 +195,11 @@ def describe_inputs(result: Result) -> Iterator[str]:
             yield f"  {header}; " + ", ".join(
                 f"{role} = {cell(column)}" for role, column in read["columns"].items()
             )
+        if "where" in read:
+            yield f"  rows with {cell(read['where'])}"
+        for title, key in (("used", "attributes"), ("left out", "left_out")):
+            if notes := read.get(key):
+                yield f"  {title}: " + ", ".join(f"{cell(n)} ({why})" for n, why in notes.items())
+        if missing := read.get("missing_columns"):
+            yield "  not in this table: " + ", ".join(map(cell, missing))
         yield from (f"  above the table: {cell(line[:80])}" for line in read.get("lines_above", []))

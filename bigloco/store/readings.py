@@ -1,8 +1,46 @@
 """How each table was read, which a store and a model remember so that later tables match."""
 
-from msgspec import Struct
+from typing import Literal
+
+from msgspec import Struct, field
+
+AttributeKind = Literal["text", "number", "date", "list", "flag"]
+
+
+class Attribute(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How the cells of one column of a profile become pages."""
+
+    name: str
+    kind: AttributeKind
+    #: Where ranges start and end, in order: numbers, or milliseconds since 1970 for dates.
+    edges: list[float] = field(default_factory=list)
+    #: Whether a number is also a page as it is, since the column holds few and they may be codes.
+    exact: bool = False
+    #: What separates the members of a list; how dates are written; or a flag's word for yes.
+    form: str | None = None
+
+
+class Layout(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The columns of a profile."""
+
+    attributes: list[Attribute]
+    #: The columns that make no pages, each with the reason.
+    left_out: dict[str, str] = field(default_factory=dict)
 
 
 class Reading(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    #: Each role's column, by name or by position from 1.
+    #: Each role's column, by name or by position from 1. "" means that the role was turned off.
     columns: dict[str, str | int]
+    #: The table's headings, if it had any, and its number of columns.
+    header: list[str] | None = None
+    width: int = 0
+    #: The last part of the table's path.
+    file: str | None = None
+    list_separator: str | None = None
+    where: str | None = None
+    float_ids: bool | None = None
+    #: A format for `strptime`, or the order of day and month that the dates showed.
+    time_form: str | None = None
+    #: Whether each friendship also counts in reverse.
+    mutual: bool = False
+    profile: Layout | None = None

@@ -1,191 +1,285 @@
 """Delimited text as batches of cells."""
 
 import re
-from collections.abc import Iterator
-from itertools import chain
-from typing import Any
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, pairwise
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
 
-from bigloco.errors import InputError
-from bigloco.kernels.delimited import CELLS, FILLED, FIRST_CELL, LINE, OPEN_QUOTE, START
 from bigloco.kernels.text import Text
-from bigloco.tables.cells import Cells, mask_of
-from bigloco.tables.dialect import Dialect, decorations, detect, split
-from bigloco.tables.header import shape
-from bigloco.tables.schema import ID_ROLES, Schema, usual_role
-from bigloco.tables.source import MAX_LINE_BYTES, Source
+from bigloco.tables.cells import TEXT, as_arrow, filled, mask_of, matches, split_lists, texts
+from bigloco.tables.dialect import FRAMING, Dialect, Hints, detect, filled_width
+from bigloco.tables.parts import Cells, Fault, File, Report, RowError
+from bigloco.tables.schema import Schema
+from bigloco.tables.source import Source
+from bigloco.tables.streams import Stream, check_line_length, count_of
+from bigloco.tables.syntax import MARK, Plain
 
-_LIKE_A_TIME = r"\d{9}|\d{4}[-/]\d\d?[-/]\d|\d\d?[-/.]\d\d?[-/.]\d{4}|4\d{4}([.,]\d+)?$"
-_ROUNDED = r"\d([.,]\d+)?[eE]\+\d\d"
-_MANY_ROWS = 20
+#: How Hive, MySQL and Snowflake write NULL.
+_NULL = "\\N"
+#: The first cell of a row that may only frame the table, or be a comment.
+_MAYBE_FRAMING = r"^([-+|: ]*|```.*|\(\d+( rows?.*)?|\x1a|[#%]( .*)?)$"
+_FRAMING_STARTS = np.isin(np.arange(256), list(b"-+|: `(\x1a#%"))
 
 
-def check_line_length(pending: bytes, label: str, line: int) -> None:
-    if len(pending) > MAX_LINE_BYTES:
-        raise InputError(
-            f"{label}, line {line}, is longer than the limit of {MAX_LINE_BYTES >> 20} MB, "
-            "or opens a quote that is never closed. "
-            "If quotes are plain text in this file, pass --no-quotes."
+def open_delimited(stream: Stream, schema: Schema, source: Source, hints: Hints) -> File | None:
+    """None if the text holds no row."""
+    raw, found = b"", None
+    # Looking one chunk ahead lets a short file be judged whole, with or without a last line break.
+    for chunk, following in pairwise(chain(stream.head(), [None])):
+        raw += chunk or b""
+        if found := detect(raw, following is None, schema, source, hints, stream.label):
+            break
+        check_line_length(raw, 1)
+    if not found:
+        return None
+    dialect, rows = found
+    if dialect.adjacency:
+        sample = [texts([row[0] for row in rows]), texts([row[1] for row in rows if row[1:]])]
+    else:
+        whole = [row for row in rows if len(row) >= dialect.fewest and row != dialect.names]
+        sample = [
+            texts([row[at] if at < len(row) and row[at] != _NULL else None for row in whole])
+            for at in range(dialect.width)
+        ]
+    ranges = stream.ranges(
+        lambda lines: (
+            not source.quotes or not any(line.count(b'"') % 2 or b'\\"' in line for line in lines)
         )
-
-
-def read_delimited(
-    pieces: Iterator[bytes], schema: Schema, source: Source, label: str, summary: dict[str, Any]
-) -> Iterator[Cells]:
-    raw, line = b"", 0
-    dialect: Dialect | None = None
-    marked = chain(pieces, [None])
-    # Looking one piece ahead lets a short file be judged whole, with or without a last line break.
-    piece = next(marked)
-    for following in marked:
-        raw, final, piece = raw + (piece or b""), following is None, following
-        if not dialect and (dialect := detect(raw, final, schema, source, label)):
-            positions = _find_columns(dialect, schema, source, label, summary.get("header"))
-            _refuse_float_ids(raw, dialect.sample, positions, label)
-            summary.update(
-                delimiter=dialect.delimiter, header=dialect.names or summary.get("header")
-            )
-            summary.setdefault("lines_above", []).extend(dialect.skipped)
-            summary["columns"] = {
-                role: dialect.names[at] if dialect.names else at + 1
-                for role, at in positions.items()
-            }
-        if dialect:
-            cells, table = split(raw, dialect.delimiter, source.quotes, final)
-            table[:, LINE] += line
-            yield _batch(raw, cells, table, dialect, positions, label, summary)
-            raw, line = raw[table[-1, START] :], int(table[-1, LINE])
-        check_line_length(raw, label, line + 1)
-
-
-def _find_columns(
-    dialect: Dialect, schema: Schema, source: Source, label: str, earlier: list[str] | None
-) -> dict[str, int]:
-    """Each role's position. `earlier` is the header of the table's previous file."""
-    if source.columns or not dialect.sample:
-        return schema.find_columns(source, label, dialect.names, dialect.width)
-    first, needed = dialect.sample[0], len(schema.required)
-    width = dialect.width if dialect.names else min(dialect.width, max(dialect.fewest, needed))
-    positions = schema.find_columns(source, label, dialect.names, width)
-    doubt = None
-    if dialect.names:
-        if needed == 2 and _is_wide(dialect.names, dialect.sample, *[*positions.values()][:2]):
-            doubt = f"seems to have a column for each {schema.required[1]}, not a row for each pair"
-    elif width > needed and "name" not in schema.required and _is_numbered(dialect.sample, needed):
-        doubt = "has no header, and its first column may only number the rows"
-    elif earlier and not (
-        positions.items() <= schema.find_columns(source, label, earlier, len(earlier)).items()
-    ):
-        doubt = "has no header, and the file before it has its columns in another order"
-    elif "rating" in positions and len(first) == 4 and re.match(_LIKE_A_TIME, first[3]):
-        positions["time"] = 3  # Ratings often come as user, item, rating, time.
-    if doubt:
-        raise InputError(f"{label} {doubt}. {schema.advice}")
-    return positions
-
-
-def _is_wide(names: list[str], sample: list[list[str]], user: int, thing: int) -> bool:
-    """Whether the columns go on as `tag1, tag2`, or are ticks under the names of pages."""
-    if len(names) <= thing + 1 or thing + 1 == user or not names[thing + 1]:
-        return False
-    if shape(names[thing]) == shape(names[thing + 1]):
-        return shape(names[thing]) != shape(names[user])
-    ticks = {cell.lower() for row in sample for cell in row[thing:]}
-    return not usual_role(names[thing]) and ticks <= {"", "0", "1", "0.0", "1.0", "true", "false"}
-
-
-def _is_numbered(sample: list[list[str]], needed: int) -> bool:
-    """Whether rows count up from 0, and are many or end in what is no value or time."""
-    return all(row[0] == str(number) for number, row in enumerate(sample)) and (
-        len(sample) >= _MANY_ROWS
-        or (len(sample) > 1 and all(row[needed:] and row[needed][:1].isalpha() for row in sample))
+    )
+    return File(
+        stream.label,
+        dialect.names,
+        sample,
+        [_Part(one, dialect) for one in ranges],
+        "line",
+        once=stream.once,
+        delimiter=dialect.syntax.delimiter,
+        lines_above=dialect.skipped,
+        floats=_floats(sample, raw),
     )
 
 
-def _refuse_float_ids(
-    raw: bytes, sample: list[list[str]], positions: dict[str, int], label: str
-) -> None:
+def _floats(sample: list[pa.Array], raw: bytes) -> dict[int, str]:
     """pandas writes 7 as 7.0 all down a column that once had a gap, and 7.0 would match no 7."""
-    for role, at in positions.items():
-        ids = [row[at] for row in sample if at < len(row) and row[at]]
-        floats = len(set(ids)) > 1 and all(re.fullmatch(r"-?\d+\.0", one) for one in ids)
-        if role in ID_ROLES and floats and f'"{ids[0]}"'.encode() not in raw:
-            raise InputError(
-                f"In {label}, the {role} ids are written as floats, such as {ids[0]}, and would "
-                f"not match {ids[0][:-2]}. Export them as integers, or quote them to keep them."
+    found = {}
+    for at, column in enumerate(sample if b".0" in raw else []):
+        cells = [cell for cell in column.to_pylist() if cell]
+        floats = cells and all(re.fullmatch(r"-?\d+\.0", cell) for cell in cells)
+        if floats and f'"{cells[0]}"'.encode() not in raw:
+            found[at] = cells[0]
+    return found
+
+
+@dataclass(frozen=True)
+class _Part:
+    stream: Stream
+    dialect: Dialect
+
+    @property
+    def size(self) -> int:
+        return self.stream.size
+
+    @property
+    def portable(self) -> bool:
+        return self.stream.portable
+
+    def cells(self, wanted: Mapping[int, str], report: Report) -> Iterator[Cells]:
+        syntax, rest = self.dialect.syntax, b""
+        above = 0 if self.stream.start else self.dialect.first_line
+        for chunk in chain(self.stream.chunks(), [None]):
+            rest += chunk or b""
+            if above:
+                skipped = (rest if chunk is None else rest[:-1]).splitlines(keepends=True)
+                if chunk is not None and len(skipped) <= above:
+                    continue
+                rest, report.lines, above = rest[sum(map(len, skipped[:above])) :], above, 0
+            if chunk is None and rest:
+                self._check_end(rest, report)
+            raw, plain = syntax.split(rest, final=chunk is None) if rest else (b"", None)
+            if plain and raw:
+                block = _Block(raw, plain, self.dialect, report.lines)
+                yield block.cells(sorted(wanted), report)
+                report.lines += block.lines
+            rest = rest[len(raw) :]
+            check_line_length(rest, report.lines + 1)
+
+    def _check_end(self, rest: bytes, report: Report) -> None:
+        """Files are cut far from any line with an odd quote, but a quoted cell may be longer."""
+        is_open = self.stream.cut and self.dialect.syntax.quotes and b'"' in rest
+        if is_open and re.match(rb'(?:[^"]|"")*+"[^\w"]', self.stream.beyond()):
+            raise RowError(
+                report.lines + 1,
+                "a quoted cell runs over more lines than a large text file allows. Compress the "
+                "file, so that it is read in one piece, or use Parquet.",
             )
 
 
-def _rounded_ids(raw: bytes, columns: dict[str, pa.Array], size: int) -> np.ndarray:
-    """The rows with an id that a spreadsheet or R has turned into a number such as 1.23E+11."""
-    rounded = np.zeros(size, bool)
-    if b"+" in raw:
-        for role in set(ID_ROLES).intersection(columns):
-            rounded |= mask_of(pc.match_substring_regex(columns[role], f"^{_ROUNDED}$"))
-    if rounded.any() and re.search(f'"{_ROUNDED}"'.encode(), raw):
-        rounded[:] = False
-    return rounded
+@dataclass
+class _Block:
+    """Some whole rows."""
 
+    raw: bytes
+    plain: Plain
+    dialect: Dialect
+    lines_before: int
 
-def _batch(
-    raw: bytes,
-    cells: Text,
-    table: np.ndarray,
-    dialect: Dialect,
-    positions: dict[str, int],
-    label: str,
-    summary: dict[str, Any],
-) -> Cells:
-    def column(rows: np.ndarray, position: int) -> np.ndarray:
-        return table[rows, FIRST_CELL] + np.minimum(position, table[rows, CELLS] - 1)
+    @cached_property
+    def lines(self) -> int:
+        breaks = count_of(b"\n", self.raw)
+        if b"\r" in self.raw:
+            breaks += count_of(b"\r", self.raw) - self.raw.count(b"\r\n")
+        return breaks
 
-    if len(framing := decorations(raw, table)):
-        summary["framing_lines"] = summary.get("framing_lines", 0) + len(framing)
-        table[framing, FILLED] = 0
-    rows = np.flatnonzero((table[:-1, FILLED] > 0) & (table[:-1, LINE] >= dialect.first_line))
-    # Files joined end to end repeat their header.
-    repeats = rows if dialect.names else rows[:0]
-    for position, name in enumerate((dialect.names or [])[:8]):
-        which = column(repeats, position)
-        repeats = repeats[cells.offsets[which + 1] - cells.offsets[which] == len(name.encode())]
-        repeats = repeats[
-            cells.take(column(repeats, position)).hashes() == Text.of([name]).hashes()
-        ]
-    if len(repeats) and len(positions) > 1:
-        summary["repeated_headers"] = summary.get("repeated_headers", 0) + len(repeats)
-        rows = np.setdiff1d(rows, repeats)
+    @cached_property
+    def _texts(self) -> list[bytes]:
+        return self.raw.splitlines()
 
-    found = table[rows, CELLS]
-    ragged = (found < dialect.fewest) | (table[rows, FILLED] > dialect.width)
-    ragged |= found <= max(positions.values())
-    # Tab-separated text has no rule for quotes, so there a lone one is text.
-    unclosed = (table[rows, OPEN_QUOTE] > 0) & (dialect.delimiter != "\t")
-    columns: dict[str, pa.Array] = {
-        role: cells.take(column(rows, position)).to_arrow() for role, position in positions.items()
-    }
-    return Cells(
-        label,
-        columns,
-        {role: dialect.names[at] if dialect.names else None for role, at in positions.items()},
-        table[rows, LINE] + 1,
-        "line",
-        lambda row: raw[slice(*table[rows[row] : rows[row] + 2, START])].decode().rstrip("\r\n"),
-        [
+    @cached_property
+    def _ends(self) -> list[int]:
+        return [0, *(end for end, _ in self.plain.rows())]
+
+    def _locate(self, row: int, rows: int) -> tuple[int, str]:
+        start, stop = (row, row + 1) if rows == self.lines else self._ends[row : row + 2]
+        return self.lines_before + start + 1, b"\n".join(self._texts[start:stop]).decode()
+
+    def _parse(self, wanted: list[int]) -> tuple[dict[int, pa.Array], dict[int, list[str]]]:
+        """The wanted columns, and all the cells of each row that has an unusual number of them."""
+        odd: dict[int, str] = {}
+
+        def set_aside(row: pyarrow.csv.InvalidRow) -> str:
+            odd[row.number - 1] = row.text
+            return "skip"
+
+        plain, names = self.plain, [str(at) for at in wanted]
+        table = pyarrow.csv.read_csv(
+            pa.py_buffer(plain.text),
+            pyarrow.csv.ReadOptions(
+                column_names=list(map(str, range(self.dialect.usual))),
+                use_threads=False,
+                block_size=len(plain.text) + 1,
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=plain.delimiter,
+                quote_char='"' if plain.quotes else False,
+                newlines_in_values=plain.quotes,
+                ignore_empty_lines=False,
+                invalid_row_handler=set_aside,
+            ),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False,
+                column_types=dict.fromkeys(names, TEXT),
+                include_columns=names,
+                include_missing_columns=True,
+                strings_can_be_null=b"\\" in plain.text,
+                quoted_strings_can_be_null=False,
+                null_values=[_NULL, MARK + _NULL + MARK],
+            ),
+        )
+        columns = {at: pa.concat_arrays(table[str(at)].chunks or [texts([])]) for at in wanted}
+        others = plain._replace(text="\n".join(odd.values()).encode()).rows()
+        unusual = {row: cells for row, (_, cells) in zip(odd, others, strict=True)}
+        if unusual:
+            is_odd = np.isin(np.arange(len(table) + len(odd)), list(odd))
+            order = as_arrow(np.argsort(np.argsort(is_odd, kind="stable")))
+            for at in wanted:
+                cells = [row[at] if at < len(row) else None for row in unusual.values()]
+                more = texts([None if cell == _NULL else cell for cell in cells])
+                columns[at] = pa.concat_arrays([columns[at], more]).take(order)
+        return columns, unusual
+
+    def _adjacent(self) -> dict[int, pa.Array]:
+        """Each line's first cell, and a list of the others."""
+        delimiter = self.plain.delimiter
+        if self.plain.quotes:
+            rows = [[one.strip(self.plain.padding) for one in row] for _, row in self.plain.rows()]
+            ends = np.cumsum([0, *(sum(map(bool, row[1:])) for row in rows)])
+            others = texts([cell for row in rows for cell in row[1:] if cell])
+            lists = pa.LargeListArray.from_arrays(as_arrow(ends), others)
+            return {0: texts([row[0] if row else "" for row in rows]), 1: lists}
+        lines = texts([line.decode() + delimiter for line in self.plain.text.splitlines()])
+        halves = pc.split_pattern(lines, delimiter, max_splits=1).flatten()
+        first, rest = (halves.take(as_arrow(np.arange(at, len(halves), 2))) for at in (0, 1))
+        return {0: first, 1: split_lists(rest, delimiter)}
+
+    def cells(self, wanted: list[int], report: Report) -> Cells:
+        dialect, padding = self.dialect, self.plain.padding
+        columns, unusual = (self._adjacent(), {}) if dialect.adjacency else self._parse(wanted)
+        size = len(columns[wanted[0]])
+        worded = [at for at in columns if columns[at].type == TEXT]
+        unclosed = np.zeros(size, bool)
+        for at in worded if padding else ():
+            # Tab-separated text has no rule for quotes, so there a lone one is text.
+            if padding == MARK and dialect.syntax.delimiter != "\t":
+                unclosed |= matches(columns[at], f'^{MARK}"([^"]|"")*$')
+            columns[at] = pc.utf8_trim(columns[at], padding)
+
+        found = np.full(size, dialect.usual)
+        ragged = np.full(size, dialect.usual < dialect.fewest)
+        for row, cells in unusual.items():
+            found[row], used = len(cells), filled_width([cell.strip(padding) for cell in cells])
+            ragged[row] = len(cells) < dialect.fewest or used > dialect.width
+        if dialect.usual > dialect.width:  # Most rows end in delimiters that the header lacks.
+            extra, _ = self._parse(list(range(dialect.width, dialect.usual)))
+            for column in extra.values():
+                ragged |= matches(column, f"[^{MARK} \t]")
+
+        rows = np.flatnonzero(self._are_data(columns, worded[0], list(unusual), report))
+        if len(rows) < size:
+            columns = {at: column.take(as_arrow(rows)) for at, column in columns.items()}
+        faults: list[Fault] = [
             (
-                unclosed,
+                unclosed[rows],
                 lambda row: "a quote is never closed (if quotes are text, pass --no-quotes)",
             ),
-            (ragged, lambda row: f"expected {dialect.width} columns but found {found[row]}"),
             (
-                _rounded_ids(raw, columns, len(rows)),
+                ragged[rows],
                 lambda row: (
-                    "an id has an exponent, as when a spreadsheet rounds a long number (export "
-                    "ids as text, or quote this one if it is right)"
+                    f"expected {dialect.width} columns but found {found[rows[row]]}"
+                    + " (for rows of a user and any number of ids, pass --list-separator space)"
+                    * (self.plain.delimiter == " " and not dialect.names)
                 ),
             ),
-        ],
-        continental=dialect.delimiter == ";",
-    )
+        ]
+        return Cells(
+            columns, len(rows), lambda row: self._locate(int(rows[row]), size), faults, self.raw
+        )
+
+    def _are_data(
+        self, columns: dict[int, pa.Array], at: int, unusual: list[int], report: Report
+    ) -> np.ndarray:
+        """A mask of the rows that are not empty, a frame, a comment or the header again."""
+        dialect, column = self.dialect, filled(columns[at], "")
+        size, text = len(column), Text.from_arrow(column)
+        starts = np.append(text.data, 0)[text.offsets[:-1]]
+        suspects = _FRAMING_STARTS[starts] | (np.diff(text.offsets) == 0)
+        if suspects.any():
+            suspects &= matches(column, _MAYBE_FRAMING)
+        suspects[unusual] = True
+        # Files joined end to end repeat their header. In one column it could be an id.
+        if dialect.names and dialect.width > 1:
+            repeats = mask_of(pc.equal(column, texts([dialect.names[at]])[0]))
+            for other in columns if repeats.any() and not dialect.adjacency else ():
+                repeats = repeats & mask_of(
+                    pc.equal(columns[other], texts([dialect.names[other]])[0])
+                )
+            report.counts["repeated_headers"] += int(repeats.sum())
+            kept = ~repeats
+        else:
+            kept = np.ones(size, bool)
+        has_comments = any(line.startswith(("#", "%")) for line in dialect.skipped)
+        framing = FRAMING + "|[#%]( .*)?" * has_comments
+        empty = rf'(?:[ \t{re.escape(dialect.syntax.delimiter)}]|"")*'
+        for row in np.flatnonzero(suspects).tolist():
+            line = self._locate(row, size)[1]
+            if re.fullmatch(empty, line):
+                kept[row] = False
+            elif re.fullmatch(framing, line):
+                kept[row] = False
+                report.counts["framing_lines"] += 1
+        return kept

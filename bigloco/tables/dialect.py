@@ -2,71 +2,55 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Set
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import numpy as np
-import pyarrow.compute as pc
-
 from bigloco.errors import InputError
-from bigloco.kernels.delimited import CELLS, FILLED, FIRST_CELL, LINE, START, split_cells
-from bigloco.kernels.text import Text
-from bigloco.tables.cells import mask_of
 from bigloco.tables.header import is_header, shape
-from bigloco.tables.schema import Schema, plain
+from bigloco.tables.parts import SAMPLE_ROWS
+from bigloco.tables.schema import Schema
 from bigloco.tables.source import Source
+from bigloco.tables.syntax import Syntax
 
 _DELIMITERS = ("\t", "::", ";", "|", ",", " ", "\x01")
 _SPELLED = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 #: Excel's way to name the delimiter.
 _HINT = re.compile(rb'"?sep=([\t -~])"?[,;]*[\r\n]')
-_SAMPLE_ROWS = 200
-_SAMPLE_CELLS = 200
 #: The rules, fences and row counts that database shells and Markdown put around a table.
-_DECORATION = r"^([-+|][-+|:,; \t]*--[-+|:,; \t]*|```\w*|\(\d+ rows?( affected)?\)|\x1a)[\r\n]*$"
-_STARTS_DECORATION = np.isin(np.arange(256), list(b"-+|`(\x1a"))
-
-
-def split(raw: bytes, delimiter: str, quotes: bool, final: bool) -> tuple[Text, np.ndarray]:
-    """The cells of `raw`, and the table of its rows with one more line for the unread rest."""
-    cells = Text(np.empty(len(raw) + 2, np.int64), np.empty(len(raw), np.uint8))
-    rows = np.empty((len(raw) + 2, 6), np.int64)
-    data = np.frombuffer(raw, np.uint8)
-    count = split_cells(data, ord(delimiter[0]), len(delimiter), quotes, final, cells, rows)
-    if delimiter == " ":
-        rows[:count, CELLS] = np.maximum(rows[:count, FILLED], 1)
-    return cells, rows[: count + 1]
-
-
-def decorations(raw: bytes, table: np.ndarray) -> np.ndarray:
-    """The numbers of the rows that only frame the table."""
-    data = np.frombuffer(raw, np.uint8)
-    rows = np.flatnonzero(_STARTS_DECORATION[data[table[:-1, START]]])
-    if not len(rows):
-        return rows
-    lines = Text(np.minimum(table[:, START], len(raw)), data.copy()).take(rows).to_arrow()
-    return rows[mask_of(pc.match_substring_regex(lines, _DECORATION))]
+FRAMING = r"[-+|][-+|:,; \t]*--[-+|:,; \t]*|```\w*|\(\d+ rows?( affected)?\)|\x1a"
 
 
 class _Row(NamedTuple):
     line: int
     cells: list[str]
-    width: int
-    filled: int
     underlined: bool
 
     @property
+    def width(self) -> int:
+        return len(self.cells)
+
+    @property
+    def filled(self) -> int:
+        return filled_width(self.cells)
+
+    @property
     def is_comment(self) -> bool:
-        return self.cells[0].startswith("#")
+        return self.cells[0].startswith(("#", "%"))
 
     @property
     def is_prose(self) -> bool:
         return any(" " in cell or cell.endswith(":") for cell in self.cells)
 
 
+def filled_width(cells: list[str]) -> int:
+    """The number of cells up to the last that is not empty."""
+    return next((at for at in range(len(cells), 0, -1) if cells[at - 1]), 0)
+
+
 @dataclass(frozen=True)
 class Dialect:
-    delimiter: str
+    syntax: Syntax
     names: list[str] | None
     #: The first line of data, counted from 0, and the titles and comments above it.
     first_line: int
@@ -74,21 +58,43 @@ class Dialect:
     #: A row has from `fewest` to `width` cells, not counting empty ones beyond them.
     fewest: int
     width: int
-    #: The first rows of data.
-    sample: list[list[str]]
+    #: How many cells most rows have.
+    usual: int
+    #: Whether a row is a user and then any number of ids, which count as one column of lists.
+    adjacency: bool = False
 
 
-def _sample(raw: bytes, delimiter: str, quotes: bool, final: bool) -> list[_Row]:
-    cells, table = split(raw, delimiter, quotes, final)
-    framing = decorations(raw, table)
-    table[framing, FILLED] = 0
-    rules = {at for at in framing[:_SAMPLE_ROWS].tolist() if raw[table[at, START]] in b"-+|"}
-    rows = []
-    for at in np.flatnonzero(table[:-1, FILLED])[:_SAMPLE_ROWS].tolist():
-        row = table[at].tolist()
-        texts = cells.take(row[FIRST_CELL] + np.arange(min(row[CELLS], _SAMPLE_CELLS))).to_list()
-        if row[LINE] or not _HINT.match(raw):
-            rows.append(_Row(row[LINE], texts, row[CELLS], row[FILLED], at + 1 in rules))
+@dataclass(frozen=True)
+class Hints:
+    """What is known of a table's headings before it is opened."""
+
+    #: Headings that the user chose or that earlier tables had, without case or punctuation.
+    headings: Set[str] = frozenset()
+    #: The list separator that its source was read with.
+    list_separator: str | None = None
+    #: Whether the table's first file had a header, if this is a later one.
+    had_header: bool | None = None
+
+
+def _sample(raw: bytes, syntax: Syntax, final: bool) -> list[_Row]:
+    # Rewriting is slow, and a few more lines than rows are nearly always enough.
+    top = raw[: sum(map(len, raw.splitlines(keepends=True)[: 2 * SAMPLE_ROWS]))]
+    rows = _rows(top, syntax, final and top == raw)
+    return rows if top == raw or len(rows) > SAMPLE_ROWS // 2 else _rows(raw, syntax, final)
+
+
+def _rows(raw: bytes, syntax: Syntax, final: bool) -> list[_Row]:
+    whole, table = syntax.split(raw, final)
+    lines, rows, line = [*whole.splitlines(), b""], [], 0
+    for end, padded in table.rows():
+        cells = [cell.strip(table.padding) for cell in padded]
+        framing = re.fullmatch(FRAMING.encode(), lines[line]) or (not line and _HINT.match(raw))
+        if any(cells) and not framing:
+            ruled = lines[end][:1] in b"-+|" and re.fullmatch(FRAMING.encode(), lines[end])
+            rows.append(_Row(line, cells, bool(ruled)))
+        if len(rows) == SAMPLE_ROWS:
+            break
+        line = end
     return rows
 
 
@@ -99,16 +105,24 @@ def _usual_width(rows: list[_Row], needed: int) -> int:
     return widths.most_common(1)[0][0] if widths else rows[-1].width
 
 
-def _named_header(rows: list[_Row], schema: Schema, source: Source) -> int | None:
+def _named_header(rows: list[_Row], schema: Schema, hints: Hints) -> int | None:
     """The row that names every role, if only titles and comments stand above it."""
     needed = len(schema.required)
     width = _usual_width(rows, needed)
-    chosen = {plain(name) for name in source.chosen_columns().values() if plain(name)[:1].isalpha()}
     for index, row in enumerate(rows):
-        named = schema.named_roles(row.cells) + len(chosen.intersection(map(plain, row.cells)))
+        named = schema.named_roles(row.cells, hints.headings)
         like_data = re.search(r"\d", row.cells[0]) and any(
             shape(other.cells[0]) == shape(row.cells[0]) and other.cells != row.cells
             for other in rows[index + 1 :]
+        )
+        # One word is little proof: "member" may be a heading, or a cell that recurs below.
+        like_data = like_data or (
+            needed == 1 < row.width
+            and any(
+                other.cells != row.cells
+                and any(a and a == b for a, b in zip(row.cells, other.cells, strict=False))
+                for other in rows[index + 1 :]
+            )
         )
         if (
             named >= needed <= row.filled
@@ -123,28 +137,22 @@ def _named_header(rows: list[_Row], schema: Schema, source: Source) -> int | Non
 
 
 def _choose_delimiter(
-    samples: dict[str, list[_Row]], schema: Schema, source: Source, label: str
+    samples: dict[str, list[_Row]], schema: Schema, hints: Hints, label: str
 ) -> str:
-    needed = max(len(schema.required), 2)
+    needed, is_list = max(len(schema.required), 2), schema.is_list
     merits = {}
     for delimiter, rows in samples.items():
-        header = _named_header(rows, schema, source) if rows else None
+        header = _named_header(rows, schema, hints) if rows else None
         body = [row for row in rows[header or 0 :] if not row.is_comment] or rows
         width = _usual_width(body, needed) if body else 0
         fitting = [row for row in body if row.width == width >= needed]
-        if fitting and (
-            len(schema.required) > 1 or len(fitting) == len(body) or header is not None
-        ):
+        if fitting and (not is_list or len(fitting) == len(body) or header is not None):
             torn = any(cell.count('"') == 1 for row in fitting for cell in row.cells)
             named = header is not None and rows[header].width >= needed
             merits[delimiter] = (named, round(len(fitting) / len(body), 1), not torn)
     # Ids and titles often hold spaces, so spaces delimit only where nothing else comes close.
     spaces = merits.pop(" ", None)
-    if (
-        spaces
-        and len(schema.required) > 1
-        and all(not m[0] and m[1] < spaces[1] / 2 for m in merits.values())
-    ):
+    if spaces and not is_list and all(not m[0] and m[1] < spaces[1] / 2 for m in merits.values()):
         return " "
     best = [delimiter for delimiter, merit in merits.items() if merit == max(merits.values())]
     after_commas = [cell for row in samples.get(",", [])[1:] for cell in row.cells[1:]]
@@ -158,64 +166,73 @@ def _choose_delimiter(
     return best[0] if best else "\t"
 
 
-def _has_header(first: _Row, rest: list[_Row], schema: Schema, label: str) -> bool:
+def _has_header(rows: list[_Row], schema: Schema, hints: Hints, label: str) -> bool:
+    first, *rest = rows
     if first.underlined and rest:
         return True
     verdict = is_header(first.cells, [row.cells for row in rest], len(schema.required))
-    if verdict is None:
+    if verdict is None and hints.had_header is None:
         raise InputError(
-            f"{label}, line {first.line + 1}: {', '.join(first.cells)!r} could be a header or "
-            "data. Pass --header or --no-header."
+            f"{label}, line {first.line + 1}: {', '.join(first.cells)[:200]!r} could be a header "
+            "or data. Pass --header or --no-header."
         )
-    return verdict
+    # A header like the first file's would have been known by its names.
+    return bool(verdict)
 
 
-def detect(raw: bytes, final: bool, schema: Schema, source: Source, label: str) -> Dialect | None:
-    """The dialect of the table that starts with `raw`, or None if that holds no whole row."""
+def detect(
+    raw: bytes, final: bool, schema: Schema, source: Source, hints: Hints, label: str
+) -> tuple[Dialect, list[list[str]]] | None:
+    """The dialect and first rows of a table that starts with `raw`; None if that holds no row."""
     delimiter = _SPELLED.get(source.delimiter or "", source.delimiter)
-    if delimiter and not re.fullmatch(r"([\x01-\x7f])\1?", delimiter):
+    if delimiter and not re.fullmatch(r'([^\x00\r\n"\x80-\U0010ffff])\1?', delimiter):
         raise InputError(f"--delimiter {delimiter!r} must be one character, '::', tab or space.")
     if hint := _HINT.match(raw):
         delimiter = delimiter or hint[1].decode()
     candidates = (
         [delimiter] if delimiter else [d for d in _DELIMITERS if d.encode() in raw or d == "\t"]
     )
-    samples = {candidate: _sample(raw, candidate, source.quotes, final) for candidate in candidates}
-    delimiter = delimiter or _choose_delimiter(samples, schema, source, label)
-    if not (rows := samples[delimiter]):
+    syntaxes = {one: Syntax(one, source.quotes, source.backslash_escapes) for one in candidates}
+    samples = {one: _sample(raw, syntax, final) for one, syntax in syntaxes.items()}
+    delimiter = delimiter or _choose_delimiter(samples, schema, hints, label)
+    syntax, rows = syntaxes[delimiter], samples[delimiter]
+    if syntax.has_backslashes(raw[: raw.rfind(b"\n") + 1] if not final else raw + b"\n"):
+        syntax = replace(syntax, backslashes=True)
+    if not rows:
         return None
-
     if source.header is not False and _has_unheaded_row_names(raw, rows):
-        top = rows[0]
-        rows[0] = top._replace(cells=["", *top.cells], width=top.width + 1, filled=top.filled + 1)
+        rows[0] = rows[0]._replace(cells=["", *rows[0].cells])
 
     needed = len(schema.required)
     width = _usual_width(rows, needed)
-    start = None if source.header is False else _named_header(rows, schema, source)
+    start = None if source.header is False else _named_header(rows, schema, hints)
     header: bool | None = start is not None
+    separator = source.list_separator or hints.list_separator
+    listed = needed == 2 and _SPELLED.get(separator or "", separator) == delimiter
     if start is None:
-        start = next(
-            (i for i, row in enumerate(rows) if not _is_preamble(row, width, delimiter)), None
+        tops = (
+            at for at, row in enumerate(rows) if not _is_preamble(row, width, delimiter, listed)
         )
-        if start is None:
-            return (
-                Dialect(delimiter, None, rows[-1].line + 1, [], needed, needed, [])
-                if final
-                else None
-            )
+        if (start := next(tops, None)) is None:
+            return None
         header = source.header
         if header is None:
-            header = _has_header(rows[start], rows[start + 1 :], schema, label)
+            header = _has_header(rows[start:], schema, hints, label)
     first, body = rows[start], rows[start + bool(header) :]
     skipped = [" ".join(row.cells).strip() for row in rows[:start]]
-    sample = [row.cells for row in body]
+    usual = _usual_width(body or [first], needed)
     if header:
-        return Dialect(
-            delimiter, first.cells, first.line + 1, skipped, first.filled, first.width, sample
+        dialect = Dialect(
+            syntax, first.cells, first.line + 1, skipped, first.filled, first.width, usual
         )
-    width = _usual_width(body, needed)
-    fewest = max(row.filled for row in body if row.width == width)
-    return Dialect(delimiter, None, first.line, skipped, fewest, width, sample)
+    else:
+        fewest = max(row.filled for row in body if row.width == usual)
+        dialect = Dialect(syntax, None, first.line, skipped, fewest, usual, usual)
+    # In `u1,"a,b",5` the list has a cell of its own.
+    own_cell = any(delimiter in cell for row in body for cell in row.cells)
+    if listed and not own_cell and (first.width == 2 if header else not source.columns):
+        dialect = replace(dialect, fewest=1, width=2, usual=2, adjacency=True)
+    return dialect, [row.cells for row in body]
 
 
 def _has_unheaded_row_names(raw: bytes, rows: list[_Row]) -> bool:
@@ -230,12 +247,16 @@ def _has_unheaded_row_names(raw: bytes, rows: list[_Row]) -> bool:
     )
 
 
-def _is_preamble(row: _Row, width: int, delimiter: str) -> bool:
+def _is_preamble(row: _Row, width: int, delimiter: str, listed: bool) -> bool:
     """A comment or title. A row that starts with a hashtag and fits the table is data."""
     if row.is_comment:
         return (
-            row.cells[0][1:2] in ("", " ", "#") or row.filled < min(width, 2) or row.width != width
+            row.cells[0][1:2] in ("", " ", "#", "%")
+            or row.filled < min(width, 2)
+            or row.width != width
         )
+    if listed:
+        return False
     if delimiter == " ":
         return row.width != width and row.width > 1 and not re.search(r"\d", row.cells[0])
     return width > 1 and row.filled == 1 and row.is_prose

@@ -7,6 +7,7 @@ from collections import Counter
 from bigloco.tables.schema import usual_role
 
 _ENOUGH_ROWS = 5
+_MOST_CELLS = 200
 #: How seldom a row of data may stand out as much as the first does, to ask and to be sure.
 _ODD_STYLE, _ODD_VALUES, _SURE = 0.03, 0.002, 0.001
 #: What R, Spark, polars, DuckDB and spreadsheets call columns that have no names.
@@ -54,7 +55,18 @@ def _rarity(column: list[str]) -> float:
 
 def is_header(first: list[str], rest: list[list[str]], needed: int) -> bool | None:
     """Whether `first` heads the `rest` of a table of `needed` roles, or None if it is unclear."""
-    cells = {at: cell for at, cell in enumerate(first) if cell}
+    verdict = _judge(first, rest, needed)
+    if verdict and len(first) == 1:
+        # One word is weak evidence, and in a list the first id counts as much as any other.
+        word, below = first[0], [row[0] for row in rest]
+        named = usual_role(word) or re.search(r"[ _][iI][dD]$", word)
+        made_up = re.fullmatch(r"V1|_c0|(?i:column[ _]?[01])", word)
+        return bool(made_up or (named and _stands_out(word, below))) or None
+    return verdict
+
+
+def _judge(first: list[str], rest: list[list[str]], needed: int) -> bool | None:
+    cells = {at: cell for at, cell in enumerate(first[:_MOST_CELLS]) if cell}
     below = {at: [row[at] for row in rest if at < len(row)] for at in cells}
     words = list(cells.values())
     if words == [str(n) for n in range(len(words))]:  # pandas, for a frame without names

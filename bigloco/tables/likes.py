@@ -1,96 +1,31 @@
 """How every command reads likes, purchases and item features."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import chain, count
-from typing import Any, Literal, NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
-import numpy as np
+from msgspec import structs
 
 from bigloco.errors import InputError
-from bigloco.kernels.text import Text
 from bigloco.store.readings import Reading
 from bigloco.store.store import FRIENDS
 from bigloco.tables import schema
+from bigloco.tables.attributes import apply_layout
+from bigloco.tables.layouts import learn_layout
+from bigloco.tables.matching import Opened, match_pages, match_profiles
+from bigloco.tables.parts import Report
+from bigloco.tables.pieces import Inputs, Kind, PairBatch, Piece
 from bigloco.tables.reader import Reader
+from bigloco.tables.schema import Schema
 from bigloco.tables.source import Source, sources_of
+from bigloco.tables.table import Table
 
-Kind = Literal["pages", "friends", "profiles", "items", "ratings", "features", "item-profiles"]
+__all__ = [
+    "Inputs", "Kind", "PairBatch", "Piece", "Report",
+    "name_sources", "open_features", "open_likes", "open_purchases",
+]  # fmt: skip
 
-
-class PairBatch(NamedTuple):
-    """Some pairs of one table."""
-
-    kind: Kind
-    #: The id space of `things`: the number of the source, or 0 for items.
-    space: int
-    #: Each pair's user, or its item in a table of features.
-    owners: Text
-    #: Each pair's page, item or feature.
-    things: Text
-    #: float32 values or ratings, and int64 milliseconds, where the table has them.
-    values: np.ndarray | None
-    times: np.ndarray | None
-    #: The owners of rows that hold no pair, such as an empty list or a blank profile.
-    unpaired: Text
-
-
-@dataclass
-class Report:
-    """What came of reading one piece."""
-
-    rows: int = 0
-
-
-@dataclass(frozen=True)
-class Piece:
-    """Part of a table, which can be read without the other parts."""
-
-    kind: Kind
-    space: int
-    label: str
-    _reader: Reader
-    _source: Source
-    _schema: schema.Schema
-    _mutual: bool = False
-    #: Which of the command's tables it belongs to.
-    table: int = 0
-    #: Whether it can be pickled, and read again or by another process.
-    portable: bool = False
-    #: Roughly its bytes as stored, or 0 if unknown.
-    size: int = 0
-
-    def read(self, report: Report) -> Iterator[PairBatch]:
-        for batch in self._reader.read(self._source, self._schema):
-            owners, things = (batch[role] for role in self._schema.required[:2])
-            report.rows += owners.size
-            rest = (batch.get("value", batch.get("rating")), batch.get("time"), Text.of([]))
-            yield PairBatch(self.kind, self.space, owners, things, *rest)
-            if self._mutual:
-                yield PairBatch(self.kind, self.space, things, owners, *rest)
-
-
-@dataclass
-class Inputs:
-    """A command's tables of one relation, examined and matched to their sources."""
-
-    #: The known sources and readings, with those that these tables add.
-    sources: list[str]
-    readings: dict[str, Reading]
-    pieces: list[Piece] = field(default_factory=list)
-
-    def add(self, piece: Piece) -> None:
-        self.pieces.append(replace(piece, table=len(self.pieces)))
-
-    def batches(self) -> Iterator[PairBatch]:
-        """Read every piece in order, in this process."""
-        for piece in self.pieces:
-            report = Report()
-            yield from piece.read(report)
-            self.settle(piece, report)
-
-    def settle(self, piece: Piece, report: Report) -> None:
-        """Take in a piece's report. Call it once for each piece, in their order."""
+_MOST_SOURCES = 256
 
 
 def open_likes(
@@ -105,14 +40,51 @@ def open_likes(
     mutual_friends: bool | None = None,
     removing: bool = False,
 ) -> Inputs:
-    """Match tables of likes to the known `sources`, or with `may_add` to new ones."""
-    if profiles is not None:
-        raise InputError("--profiles cannot be read yet.")
-    found = Inputs(list(sources), dict(readings or {}))
-    for source, table, space in match_sources(pages, friends, found.sources, may_add=may_add):
-        kind: Kind = "friends" if table is schema.FRIENDS else "pages"
-        mutual = bool(mutual_friends) and kind == "friends"
-        found.add(Piece(kind, space, source.label, reader, source, table, mutual))
+    """Match tables of likes to the known `sources`, or with `may_add` to new ones.
+
+    With `may_add`, a user's profile may come in several batches, and the last one holds. Without
+    it, only the last comes. With `removing`, the tables list pairs to take out.
+    """
+    found, may_add = Inputs(reader, list(sources), dict(readings or {})), may_add and not removing
+    of_pages, of_friends = (
+        _for_removal(roles, "--remove-pages") if removing else roles
+        for roles in (schema.PAGES, schema.FRIENDS)
+    )
+    profiled = [name for name, reading in found.readings.items() if reading.profile]
+    opened = _open(found, pages, of_pages, [name for name in sources if name not in profiled])
+    names = match_pages(opened, sources, found.readings, of_pages.option, may_add)
+    for one, roles, name in [
+        *((one, of_pages, name) for one, name in zip(opened, names, strict=True)),
+        *((one, of_friends, FRIENDS) for one in _open(found, friends, of_friends, [FRIENDS])),
+    ]:
+        earlier = (readings or {}).get(name)
+        if name == FRIENDS and mutual_friends and may_add and earlier and not earlier.mutual:
+            raise InputError(
+                "The store's friendships go one way, and --mutual-friends would turn only the "
+                "new ones round. Leave it out, or ingest all of them afresh."
+            )
+        space = _space(found.sources, name, one.source, of_pages.option, may_add)
+        table = _examine(found, one, roles, name, remember=may_add)
+        mutual = name == FRIENDS and bool(mutual_friends or (earlier and earlier.mutual))
+        if mutual and name in found.readings:
+            found.readings[name] = structs.replace(found.readings[name], mutual=True)
+        if one.first and one.first.is_matrix and not may_add and not removing:
+            table.plans = [replace(plan, empty_rows=True) for plan in table.plans]
+        found.add(table, "friends" if name == FRIENDS else "pages", space, mutual)
+
+    opened = _open(found, profiles, schema.PROFILES, [n for n in sources if n in profiled])
+    names = match_profiles(opened, found.sources, found.readings)
+    for name in dict.fromkeys(names):
+        mine = [one for one, its in zip(opened, names, strict=True) if its == name]
+        if not may_add and not set(profiled).intersection(sources):
+            raise InputError(
+                f"{mine[0].source.label} holds profiles, but the sources here are "
+                f"{', '.join(sources) or 'none'}. Ingest with --profiles, and fit again."
+            )
+        space = _space(found.sources, name, mine[0].source, "--profiles", may_add)
+        _add_profiles(found, mine, schema.PROFILES, name, "profiles", space)
+        if not may_add:
+            found.find_replaced(space)
     return found
 
 
@@ -124,12 +96,19 @@ def open_purchases(
     readings: Mapping[str, Reading] | None = None,
     removing: bool = False,
 ) -> Inputs:
-    """Tables of purchases and of ratings."""
-    found = Inputs([], dict(readings or {}))
-    for one in sources_of(items):
-        found.add(Piece("items", 0, one.label, reader, one, schema.ITEMS))
-    for one in sources_of(ratings):
-        found.add(Piece("ratings", 0, one.label, reader, one, schema.RATINGS))
+    """Tables of purchases and of ratings. With `removing`, `items` lists pairs to take out."""
+    found = Inputs(reader, [], dict(readings or {}))
+    kinds: dict[Kind, tuple[Any, Schema]] = {
+        "items": (items, schema.ITEMS),
+        "ratings": (ratings, schema.RATINGS),
+    }
+    for kind, (data, roles) in kinds.items():
+        name = roles.option
+        if removing:
+            name = name if name in found.readings else schema.RATINGS.option
+            roles = _for_removal(schema.ITEMS, "--remove-items")
+        for one in _open(found, data, roles, [name]):
+            found.add(_examine(found, one, roles, name, remember=not removing), kind, 0)
     return found
 
 
@@ -141,54 +120,94 @@ def open_features(
     readings: Mapping[str, Reading] | None = None,
 ) -> Inputs:
     """Tables of item features, in id space 0, and of item profiles, in id space 1."""
-    if profiles is not None:
-        raise InputError("--item-profiles cannot be read yet.")
-    found = Inputs([], dict(readings or {}))
-    table = schema.Schema("--item-features", ("item", "feature"), ("value",))
-    for one in sources_of(features):
-        found.add(Piece("features", 0, one.label, reader, one, table))
+    found, name = Inputs(reader, [], dict(readings or {})), schema.FEATURES.option
+    for one in _open(found, features, schema.FEATURES, [name]):
+        found.add(_examine(found, one, schema.FEATURES, name, remember=True), "features", 0)
+    name = schema.ITEM_PROFILES.option
+    opened = _open(found, profiles, schema.ITEM_PROFILES, [name])
+    _add_profiles(found, opened, schema.ITEM_PROFILES, name, "item-profiles", 1)
     return found
 
 
 def name_sources(tables: Any, sources: Sequence[str]) -> list[tuple[Source, int]]:
     """Each table of page names with the number of the source whose pages it names."""
-    return [(one, at) for one, _, at in match_sources(tables, None, list(sources), may_add=False)]
+    listed, option = sources_of(tables), "--page-names"
+    # A profile's pages are their own names.
+    unnamed = [name for name in sources if not name.startswith("profiles")] or sources
+    names = match_pages([Opened(one, []) for one in listed], unnamed, {}, option, may_add=False)
+    return [
+        (one, _space(list(sources), name, one, option, may_add=False))
+        for one, name in zip(listed, names, strict=True)
+    ]
 
 
-def match_sources(
-    pages: Any, friends: Any, known: list[str], *, may_add: bool
-) -> Iterator[tuple[Source, schema.Schema, int]]:
-    """Each table of pages or friends with its id space, which indexes `known`.
+def _for_removal(roles: Schema, option: str) -> Schema:
+    return Schema(option, roles.required, tuple({"answer"}.intersection(roles.optional)))
 
-    Tables without a name take, in order, the sources that no other table names.
-    """
-    tables, theirs = sources_of(pages), [name for name in known if name != FRIENDS]
-    if not may_add and not theirs:
-        theirs = list(known)
-    given = [table.name for table in tables]
-    free = [name for name in theirs if name not in given]
-    if 0 < given.count(None) < len(free):
+
+def _open(found: Inputs, data: Any, roles: Schema, names: Sequence[str]) -> list[Opened]:
+    """Look at the top of each table, which may belong to any of the sources in `names`."""
+    earlier = [found.readings[name] for name in names if name in found.readings]
+    return [Opened(one, found.reader.open(one, roles, earlier)) for one in sources_of(data)]
+
+
+def _space(sources: list[str], name: str, source: Source, option: str, may_add: bool) -> int:
+    if name not in sources and (not may_add or len(sources) >= _MOST_SOURCES):
         raise InputError(
-            f"There are {len(theirs)} sources of pages: {', '.join(theirs)}. Give a table for "
-            f"each, in that order, or name the ones you give, as in --pages {theirs[0]}=FILE."
+            f"{source.label} would be the source {name!r}, but the sources here are "
+            f"{', '.join(sources) or 'none'}. To give several files for one source, repeat its "
+            f"name, as in {option} {(sources or [name])[0]}=FILE."
         )
-    if may_add and theirs and given.count(None) > len(free):
-        raise InputError(
-            f"The store's sources of pages are {', '.join(theirs)}, and there are more tables than "
-            f"that. Name the source of each, old or new, as in --pages {theirs[0]}=FILE."
+    if name not in sources:
+        sources.append(name)
+    return sources.index(name)
+
+
+def _examine(found: Inputs, opened: Opened, roles: Schema, name: str, remember: bool) -> Table:
+    """Settle how a table of pairs is read, going by its source's reading."""
+    first = found.readings.get(name)
+    earlier = None
+    # Pairs for a source of profiles are written as column=value, and owe nothing to its table.
+    if first and not first.profile:
+        # Friends may also be given as pages.
+        renamed = dict.fromkeys(("page", "friend"), roles.required[1])
+        earlier = structs.replace(
+            first,
+            columns={renamed.get(role, role): column for role, column in first.columns.items()},
+            where=None if roles.option.startswith("--remove") else first.where,
         )
-    made_up = (f"pages{n + 1}" if n else "pages" for n in count(len(theirs)))
-    names = chain(free, (name for name in made_up if name not in given + theirs))
-    named = [(table, schema.PAGES, table.name or next(names)) for table in tables]
-    for table, kind, name in named + [
-        (one, schema.FRIENDS, FRIENDS) for one in sources_of(friends)
-    ]:
-        if name not in known and (not may_add or len(known) > 255):
-            raise InputError(
-                f"{table.label} would be the source {name!r}, but the sources here are "
-                f"{', '.join(known)}. To give several files for one source, repeat its name, "
-                f"as in --pages {known[0]}=FILE."
-            )
-        if name not in known:
-            known.append(name)
-        yield table, kind, known.index(name)
+    table = found.reader.examine(opened.source, roles, opened.files, earlier)
+    if remember and table.reading:
+        found.readings[name] = _merged(first, table.reading, roles) if first else table.reading
+    return table
+
+
+def _merged(first: Reading, later: Reading, roles: Schema) -> Reading:
+    """A source keeps its first reading, with whatever a later table needed beyond it."""
+    if not first.columns:  # It was a matrix.
+        return structs.replace(later, mutual=first.mutual)
+    added = {
+        role: column
+        for role, column in later.columns.items()
+        if role in roles.optional and not first.columns.get(role) and isinstance(column, str)
+    }
+    settings = ("list_separator", "where", "float_ids", "time_form")
+    unset = {name: getattr(later, name) for name in settings if getattr(first, name) is None}
+    return structs.replace(first, columns=first.columns | added, **unset)
+
+
+def _add_profiles(
+    found: Inputs, opened: list[Opened], roles: Schema, name: str, kind: Kind, space: int
+) -> None:
+    """Add the tables of one source of profiles, whose layout is learned if it is new."""
+    reading = found.readings.get(name)
+    tables = [found.reader.examine(one.source, roles, one.files, reading) for one in opened]
+    filled = [table for table in tables if table.reading]
+    if filled and filled[0].reading and not reading:
+        reading = structs.replace(filled[0].reading, profile=learn_layout(filled))
+        found.readings[name] = reading
+    layout = reading.profile if reading else None
+    for table in tables:
+        if layout:
+            apply_layout(table, layout)
+        found.add(table, kind, space, layout=layout)

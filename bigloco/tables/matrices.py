@@ -1,122 +1,58 @@
 """Matrices as batches of cells. The ids are the row and column numbers, from 0."""
 
-import gzip
-import io
-import struct
-import zipfile
-import zlib
-from collections.abc import Callable, Iterator
-from typing import IO, Any
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from bigloco.errors import InputError
-from bigloco.runtime.location import Location
-from bigloco.tables.cells import Cells, as_arrow
-from bigloco.tables.schema import Schema
-from bigloco.tables.streams import suffix_of, unreadable
+from bigloco.errors import BiglocoError, InputError
+from bigloco.tables.cells import TEXT, as_arrow, texts
+from bigloco.tables.parts import Cells, File, Report
+from bigloco.tables.streams import unreadable
 
-MATRIX_SUFFIXES = (".npz", ".mtx", ".mm", ".mat")
 _BATCH_ENTRIES = 1 << 18
-#: A matrix is held as stored, and again as coordinates or while it is unpacked.
-_COPIES = 3
-_MAT_HEADER_BYTES, _MAT_COMPRESSED = 128, 15
+#: A block's first row and first column, and its entries as a scipy COO array.
+Blocks = Iterator[tuple[int, int, Any]]
 
 
 def is_matrix(data: Any) -> bool:
     package = type(data).__module__.partition(".")[0]
-    return package in ("numpy", "scipy", "sparse") or (
-        package == "dask" and hasattr(data, "chunks")
+    return (
+        package in ("numpy", "scipy", "sparse", "zarr")
+        or (package == "dask" and hasattr(data, "chunks"))
+        or (package == "anndata" and hasattr(data, "group"))
     )
 
 
-def load_matrix(
-    file: Location, label: str, variable: str | None, reserve: Callable[[int, str], None]
-) -> Any:
-    """Load a whole matrix file, which none of these formats can stream, if `reserve` allows."""
-    import scipy.io
-
-    suffix = suffix_of(label)
-    try:
-        with file.open() as stream:
-            reserve(_COPIES * _stored_bytes(stream, label), f"Loading {label}")
-        with file.open() as stream:
-            if suffix in (".mtx", ".mm"):
-                return scipy.io.mmread(_Lines(_unzipped(stream, label)))
-            named = _load_npz(stream) if suffix == ".npz" else scipy.io.loadmat(stream)
-    except NotImplementedError:
-        raise InputError(f"{label} is a MATLAB 7.3 file. Save it with -v7.") from None
-    except (
-        OSError, ValueError, EOFError, KeyError, IndexError, TypeError,
-        struct.error, zlib.error, zipfile.BadZipFile, scipy.io.matlab.MatReadError,
-    ) as error:  # fmt: skip
-        raise unreadable(label, error) from None
-    names = [name for name, value in named.items() if getattr(value, "ndim", 0) == 2]
-    if variable in names or (variable is None and len(names) == 1):
-        return named[variable or names[0]]
-    raise InputError(
-        f"{label} holds the matrices {', '.join(names) or '(none)'}. Name one as {label}:NAME."
-    )
-
-
-class _Lines:
-    """A stream that cannot seek and ends in a line break. Others can crash scipy's parser."""
-
-    def __init__(self, stream: IO[bytes]) -> None:
-        self._stream, self._end = stream, io.BytesIO(b"\n")
-
-    def read(self, size: int = -1) -> bytes:
-        return self._stream.read(size) or self._end.read(size)
-
-
-def _unzipped(stream: IO[bytes], label: str) -> Any:
-    return gzip.open(stream) if label.endswith(".gz") else stream
-
-
-def _stored_bytes(stream: IO[bytes], label: str) -> int:
-    """The size of a file's arrays once unpacked, from its headers alone."""
-    import scipy.io
-
-    if suffix_of(label) == ".npz":
-        return sum(member.file_size for member in zipfile.ZipFile(stream).infolist())
-    if suffix_of(label) != ".mat":
-        _, _, entries, layout, _, symmetry = scipy.io.mminfo(_Lines(_unzipped(stream, label)))
-        return entries * (8 if layout == "array" else 16) * (1 if symmetry == "general" else 2)
-    header, total = stream.read(_MAT_HEADER_BYTES), 0
-    if scipy.io.matlab.matfile_version(stream)[0] != 1:
-        return stream.seek(0, 2)
-    # Each variable starts with its type and size; a compressed one has those again inside.
-    tag, at = struct.Struct("<II" if header.endswith(b"IM") else ">II"), _MAT_HEADER_BYTES
-    while stream.seek(at) and (start := stream.read(4096)):
-        kind, size = tag.unpack_from(start)
-        at += tag.size + size
-        if kind == _MAT_COMPRESSED:
-            _, size = tag.unpack(zlib.decompressobj().decompress(start[tag.size :], tag.size))
-        total += size
-    return total
-
-
-def _load_npz(stream: IO[bytes]) -> dict[str, Any]:
+def matrix_blocks(matrix: Any) -> Blocks:
+    """Any kind of matrix, one block at a time."""
     import scipy.sparse
 
-    named = np.load(stream, allow_pickle=False)
-    if "format" not in named.files:
-        return dict(named)
-    stream.seek(0)
-    return {"matrix": scipy.sparse.load_npz(stream)}
-
-
-def matrix_blocks(matrix: Any) -> Iterator[tuple[int, int, Any]]:
-    """Any kind of matrix as (first row, first column, scipy COO block), one block at a time."""
-    import scipy.sparse
-
-    if getattr(matrix, "ndim", 0) != 2:
-        raise InputError(f"Expected a matrix, but found the shape {np.shape(matrix)}.")
-    if type(matrix).__module__.startswith("dask"):
+    package = type(matrix).__module__.partition(".")[0]
+    if package == "anndata" or (package == "zarr" and not hasattr(matrix, "ndim")):
+        yield from _group_blocks(getattr(matrix, "group", matrix))
+    elif getattr(matrix, "ndim", 0) != 2:
+        shape = getattr(matrix, "shape", ())
+        raise InputError(f"Expected a matrix, but found the shape {shape}.")
+    elif package == "dask":
+        if np.isnan(matrix.shape).any():
+            raise InputError("The dask array's chunks have no sizes. Call compute_chunk_sizes().")
         tops, lefts = (np.cumsum([0, *chunks]) for chunks in matrix.chunks)
         for down, across in np.ndindex(matrix.numblocks):
-            for _, _, block in matrix_blocks(matrix.blocks[down, across].compute()):
-                yield int(tops[down]), int(lefts[across]), block
+            for top, left, block in matrix_blocks(matrix.blocks[down, across].compute()):
+                yield int(tops[down]) + top, int(lefts[across]) + left, block
+    elif package == "zarr":
+        # Whole chunks, so that none is unpacked twice.
+        (rows, columns), (height, width) = matrix.shape, matrix.chunks
+        width *= max(min(_BATCH_ENTRIES // (height * width), -(-columns // width)), 1)
+        height *= max(_BATCH_ENTRIES // (height * width), 1)
+        for top, left in product(range(0, rows, height), range(0, columns, width)):
+            for down, _, block in matrix_blocks(matrix[top : top + height, left : left + width]):
+                yield top + down, left, block
     elif isinstance(matrix, np.ndarray) and len(matrix) > 1 and matrix.size > _BATCH_ENTRIES:
         step = max(_BATCH_ENTRIES // matrix.shape[1], 1)
         for top in range(0, len(matrix), step):
@@ -124,33 +60,103 @@ def matrix_blocks(matrix: Any) -> Iterator[tuple[int, int, Any]]:
                 yield top, 0, block
     else:
         if hasattr(matrix, "to_scipy_sparse"):
+            if matrix.fill_value:
+                raise InputError(f"A sparse array's fill value must be 0, not {matrix.fill_value}.")
             matrix = matrix.asformat("coo").to_scipy_sparse()
         try:
-            yield 0, 0, scipy.sparse.coo_array(matrix)
+            wider = matrix.astype(np.float32) if matrix.dtype == np.float16 else matrix
+            yield 0, 0, scipy.sparse.coo_array(wider)
         except (ValueError, TypeError):
             raise InputError(f"A matrix must hold numbers, not {matrix.dtype}.") from None
 
 
-def read_matrix(
-    matrix: Any, schema: Schema, label: str, summary: dict[str, Any]
-) -> Iterator[Cells]:
-    if len(schema.required) < 2 or "name" in schema.required:
-        raise InputError(f"{schema.option} takes a table, not a matrix.")
-    user, thing = schema.required[:2]
-    value = "rating" if "rating" in schema.required else "value"
-    summary.update(header=None, columns={user: "row", thing: "column"})
-    for top, left, block in matrix_blocks(matrix):
-        valued = value == "rating" or (
-            value in schema.optional and ((block.data != 0) & (block.data != 1)).any()
+def _shape(matrix: Any) -> tuple[int, ...]:
+    if hasattr(matrix, "shape"):
+        return tuple(matrix.shape)
+    return _shape(matrix["X"]) if "X" in matrix else tuple(matrix.attrs["shape"])
+
+
+def _group_blocks(group: Any) -> Blocks:
+    """anndata's CSR or CSC group, or the X of a whole AnnData."""
+    import scipy.sparse
+
+    layout = group.attrs.get("encoding-type")
+    if layout == "anndata" and "X" in group:
+        yield from matrix_blocks(group["X"])
+        return
+    if layout not in ("csr_matrix", "csc_matrix"):
+        raise InputError(
+            f"This zarr group is not a matrix. It holds {', '.join(sorted(group)) or 'nothing'}. "
+            "Name an array or a CSR or CSC group inside it, as in mine.zarr/X."
         )
-        for start in range(0, block.nnz, _BATCH_ENTRIES):
-            which = start + np.flatnonzero(block.data[start : start + _BATCH_ENTRIES])
-            rows = block.row[which].astype(np.int64) + top
-            columns = {
-                user: as_arrow(rows),
-                thing: as_arrow(block.col[which].astype(np.int64) + left),
-            }
-            if valued:
-                summary["columns"][value] = "entry"
-                columns[value] = as_arrow(block.data[which].astype(np.float64))
-            yield Cells(label, columns, dict.fromkeys(columns), rows)
+    indptr, indices, data = (group[name] for name in ("indptr", "indices", "data"))
+    shape, by_row = tuple(group.attrs["shape"]), layout == "csr_matrix"
+    step, done = max(_BATCH_ENTRIES, *getattr(indices, "chunks", None) or [0]), 0
+    for first in range(0, indptr.shape[0] - 1, _BATCH_ENTRIES):
+        bounds = indptr[first : first + _BATCH_ENTRIES + 1].astype(np.int64)
+        if bounds[0] != done or (np.diff(bounds) < 0).any():
+            raise ValueError("its indptr does not rise")
+        for start in range(done, bounds[-1], step):
+            done = min(start + step, bounds[-1])
+            lines = first + np.searchsorted(bounds, np.arange(start, done), "right") - 1
+            places = (lines, indices[start:done]) if by_row else (indices[start:done], lines)
+            yield 0, 0, scipy.sparse.coo_array((data[start:done].astype(float), places), shape)
+    if done != indices.shape[0]:
+        raise ValueError("its indptr does not end where its indices do")
+
+
+def open_matrix(
+    load: Callable[[], AbstractContextManager[Any]], label: str, portable: bool = False
+) -> File:
+    return File(label, None, [texts([])] * 3, [_Part(load, label, portable)], is_matrix=True)
+
+
+@dataclass(frozen=True)
+class _Part:
+    load: Callable[[], AbstractContextManager[Any]]
+    label: str
+    portable: bool
+    size: int = 0
+
+    def cells(self, wanted: Mapping[int, str], report: Report) -> Iterator[Cells]:
+        """Asked for the role "unpaired", it ends with the rows that hold no entry."""
+        try:
+            with self.load() as matrix:
+                seen = None
+                for top, left, block in matrix_blocks(matrix):
+                    seen = np.zeros(_shape(matrix)[0], bool) if seen is None else seen
+                    for cells, rows in _entries(block, top, left, wanted.get(2)):
+                        seen[rows] = True
+                        report.counts["valued"] |= 2 in cells.columns
+                        yield cells
+                if "unpaired" in wanted.values():
+                    yield from _empty_rows(
+                        np.zeros(_shape(matrix)[0], bool) if seen is None else seen
+                    )
+        except BiglocoError:
+            raise
+        except (OSError, ValueError, KeyError, RuntimeError) as error:
+            raise unreadable(self.label, error) from None
+
+
+def _cells(columns: dict[int, pa.Array], rows: np.ndarray) -> Cells:
+    return Cells({0: as_arrow(rows), **columns}, len(rows), lambda row: (int(rows[row]), None))
+
+
+def _entries(
+    block: Any, top: int, left: int, role: str | None
+) -> Iterator[tuple[Cells, np.ndarray]]:
+    valued = role == "rating" or (role and ((block.data != 0) & (block.data != 1)).any())
+    for start in range(0, block.nnz, _BATCH_ENTRIES):
+        which = start + np.flatnonzero(block.data[start : start + _BATCH_ENTRIES])
+        rows = block.row[which].astype(np.int64) + top
+        columns = {1: as_arrow(block.col[which].astype(np.int64) + left)}
+        if valued:
+            columns[2] = as_arrow(block.data[which].astype(np.float64))
+        yield _cells(columns, rows), rows
+
+
+def _empty_rows(seen: np.ndarray) -> Iterator[Cells]:
+    for start in range(0, len(seen), _BATCH_ENTRIES):
+        rows = start + np.flatnonzero(~seen[start : start + _BATCH_ENTRIES])
+        yield _cells({1: pa.nulls(len(rows), pa.large_list(TEXT))}, rows)

@@ -1,7 +1,9 @@
 """JSON Lines, and small JSON documents, as batches of cells."""
 
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from itertools import chain, islice, zip_longest
 from typing import Any
 
@@ -9,12 +11,15 @@ import numpy as np
 import pyarrow as pa
 
 from bigloco.errors import InputError
-from bigloco.tables.cells import TEXT, Cells
-from bigloco.tables.delimited import check_line_length
-from bigloco.tables.schema import ID_ROLES, Schema, usual_role
-from bigloco.tables.source import MAX_LINE_BYTES, Source
+from bigloco.tables.cells import as_arrow, texts
+from bigloco.tables.parts import SAMPLE_ROWS, Cells, File, Report
+from bigloco.tables.schema import ID_ROLES, usual_role
+from bigloco.tables.source import MAX_LINE_BYTES
+from bigloco.tables.streams import Stream, check_line_length, suffix_of
 
 _BATCH_ROWS = 20_000
+#: A record's line, its text, and its cells by key or position; None if it is not a record.
+_Record = tuple[int, str, dict[Any, Any] | None]
 
 
 class _Fraction(str):
@@ -25,15 +30,79 @@ class _Fraction(str):
 _decode = json.JSONDecoder(parse_int=str, parse_float=_Fraction, parse_constant=_Fraction).decode
 
 
-def _lines(pieces: Iterator[bytes], label: str) -> Iterator[tuple[int, str]]:
-    rest, number = b"", 0
-    for piece in chain(pieces, [b"\n"]):
-        *whole, rest = (rest + piece).split(b"\n")
+def open_records(stream: Stream, every_key: bool) -> File | None:
+    """None if the text is not JSON. Unless `every_key`, only the first records name columns."""
+    first, suffix = next(stream.head(), b""), suffix_of(stream.label)
+    document = suffix == ".json" or bool(re.match(rb'\s*\[\s*\{\s*"', first))
+    named = suffix in (".jsonl", ".ndjson")
+    if not (document or named or re.match(rb'\s*(\{\s*"|\["[^\n]*\]\s)', first)):
+        return None
+    top = [line for _, line in islice(_lines(stream.head(), Report()), 2)]
+    document = document and bool(top) and not (len(top) == 2 and _parse(top[0]) is not None)
+    records = _records(stream.head(), stream.label, document, Report())
+    head = list(islice(records, SAMPLE_ROWS))
+    seen = chain(head, records) if every_key else head
+    keys = list(dict.fromkeys(key for _, _, row in seen for key in row or ()))
+    if head and not keys:
+        raise InputError(f"{stream.label}, line {head[0][0]}, is not a JSON object.")
+    names = list(map(str, keys)) if keys and isinstance(keys[0], str) else None
+    rows = [row for _, _, row in head if row]
+    ranges = [stream] if document else stream.ranges(lambda lines: True)
+    parts = [_Part(one, document, keys) for one in ranges if keys]
+    sample = [_column(rows, key, False) for key in keys]
+    return File(stream.label, names, sample, parts, "line", once=stream.once)
+
+
+@dataclass(frozen=True)
+class _Part:
+    stream: Stream
+    document: bool
+    keys: list[Any]
+
+    @property
+    def size(self) -> int:
+        return self.stream.size
+
+    @property
+    def portable(self) -> bool:
+        return self.stream.portable
+
+    def cells(self, wanted: Mapping[int, str], report: Report) -> Iterator[Cells]:
+        records = _records(self.stream.chunks(), self.stream.label, self.document, report)
+        while batch := _batch(records):
+            rows = [row or {} for _, _, row in batch]
+            columns = {
+                at: _column(rows, self.keys[at], role in ID_ROLES) for at, role in wanted.items()
+            }
+            broken = np.array([row is None for _, _, row in batch])
+            places = [(line, text) for line, text, _ in batch]
+            yield Cells(
+                columns,
+                len(rows),
+                places.__getitem__,
+                [(broken, lambda _: "it is not a JSON object")],
+            )
+
+
+def _batch(records: Iterator[_Record]) -> list[_Record]:
+    """As Python objects, records take many times their bytes, so long ones make short batches."""
+    batch, size = [], 0
+    for record in islice(records, _BATCH_ROWS):
+        batch.append(record)
+        if (size := size + len(record[1])) > 2 << 20:
+            break
+    return batch
+
+
+def _lines(chunks: Iterator[bytes], report: Report) -> Iterator[tuple[int, str]]:
+    rest = b""
+    for chunk in chain(chunks, [None]):
+        *whole, rest = (rest + (b"\n" * bool(rest) if chunk is None else chunk)).split(b"\n")
         for line in whole:
-            number += 1
+            report.lines += 1
             if line.strip():
-                yield number, line.decode()
-        check_line_length(rest, label, number + 1)
+                yield report.lines, line.decode()
+        check_line_length(rest, report.lines + 1)
 
 
 def _parse(line: str) -> Any:
@@ -43,15 +112,22 @@ def _parse(line: str) -> Any:
         return None
 
 
-def _records(pieces: Iterator[bytes], label: str, document: bool) -> Iterator[tuple[int, str, Any]]:
-    """Each record with its place and text. A `document` may be one JSON value instead of lines."""
-    lines = _lines(pieces, label)
-    head = list(islice(lines, 2))
-    if not document or not head or (len(head) == 2 and _parse(head[0][1]) is not None):
-        yield from ((number, line, _parse(line)) for number, line in chain(head, lines))
+def _keyed(record: Any) -> dict[Any, Any] | None:
+    if isinstance(record, list):
+        return dict(enumerate(record))
+    return record if isinstance(record, dict) else None
+
+
+def _records(
+    chunks: Iterator[bytes], label: str, document: bool, report: Report
+) -> Iterator[_Record]:
+    """A `document` is one JSON value instead of one for each line."""
+    lines = _lines(chunks, report)
+    if not document:
+        yield from ((number, line, _keyed(_parse(line))) for number, line in lines)
         return
     parts, size = [], 0
-    for _, line in chain(head, lines):
+    for _, line in lines:
         parts.append(line)
         if (size := size + len(line)) > MAX_LINE_BYTES:
             raise InputError(f"{label} is over the limit for one JSON document. Use JSON Lines.")
@@ -61,7 +137,7 @@ def _records(pieces: Iterator[bytes], label: str, document: bool) -> Iterator[tu
     if not isinstance(whole, list):
         raise InputError(f"{label} is neither valid JSON nor JSON Lines. It may be cut short.")
     for number, record in enumerate(whole, 1):
-        yield number, str(record), [record] if isinstance(record, str) else record
+        yield number, str(record), _keyed([record] if isinstance(record, str) else record)
 
 
 def _unfold(document: dict[str, Any]) -> list[Any]:
@@ -88,9 +164,13 @@ def _unfold(document: dict[str, Any]) -> list[Any]:
 
 
 def _cell(value: Any, is_id: bool) -> str | None:
-    if isinstance(value, _Fraction) and is_id:
+    if isinstance(value, _Fraction):
         number = float(value)
-        return str(int(number)) if number.is_integer() and abs(number) < 2**53 else None
+        if number.is_integer() and abs(number) < 2**53:
+            return str(int(number))
+        return None if is_id or value == "NaN" else value
+    if isinstance(value, bool):
+        return None if is_id else str(value).lower()
     # JSON can spell half of a surrogate pair, which is not text.
     is_text = isinstance(value, str) and (
         value.isascii() or value == value.encode(errors="replace").decode()
@@ -98,50 +178,11 @@ def _cell(value: Any, is_id: bool) -> str | None:
     return value if is_text else None
 
 
-def _column(values: list[Any], is_id: bool, may_list: bool) -> pa.Array:
-    if may_list and any(isinstance(value, list) for value in values):
-        lists = [value if isinstance(value, list) else [value] for value in values]
-        return pa.array([[_cell(one, is_id) for one in many] for many in lists], pa.list_(TEXT))
-    return pa.array([_cell(value, is_id) for value in values], TEXT)
-
-
-def read_records(
-    pieces: Iterator[bytes],
-    schema: Schema,
-    source: Source,
-    label: str,
-    summary: dict[str, Any],
-    document: bool,
-) -> Iterator[Cells]:
-    records = _records(pieces, label, document)
-    keys: dict[str, Any] = {}
-    while batch := list(islice(records, _BATCH_ROWS)):
-        places, lines, parsed = zip(*batch, strict=True)
-        rows = [dict(enumerate(one)) if isinstance(one, list) else one for one in parsed]
-        broken = np.array([not isinstance(row, dict) for row in rows])
-        rows = [row if isinstance(row, dict) else {} for row in rows]
-        if not keys:
-            known = list(dict.fromkeys(key for row in rows[:100] for key in row))
-            if not known:
-                raise InputError(f"{label}, line {places[0]}, is not a JSON object.")
-            names = list(map(str, known)) if isinstance(known[0], str) else None
-            positions = schema.find_columns(source, label, names, len(known))
-            keys = {role: known[at] for role, at in positions.items()}
-            shown = {role: key if names else key + 1 for role, key in keys.items()}
-            summary.update(header=names, columns=shown)
-        columns = {
-            role: _column(
-                [row.get(key) for row in rows], role in ID_ROLES, role in schema.required[1:2]
-            )
-            for role, key in keys.items()
-        }
-        fault = (broken, lambda row: "it is not a JSON object")
-        yield Cells(
-            label,
-            columns,
-            dict.fromkeys(keys),
-            np.array(places),
-            "line",
-            lines.__getitem__,
-            [fault],
-        )
+def _column(rows: list[dict[Any, Any]], key: Any, is_id: bool) -> pa.Array:
+    values = [row.get(key, ...) for row in rows]
+    if list not in map(type, values):
+        return texts([_cell(value, is_id) for value in values])
+    # Among lists, null is an empty one, but a record without the key is still a bad row.
+    lists = [one if isinstance(one, list) else [one] * (one is not None) for one in values]
+    members = texts([_cell(one, is_id) for many in lists for one in many])
+    return pa.LargeListArray.from_arrays(as_arrow(np.cumsum([0, *map(len, lists)])), members)

@@ -1,7 +1,8 @@
 """What to read, and how."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from bigloco.errors import InputError
@@ -14,15 +15,17 @@ MAX_ID_BYTES = 10_000
 class Source:
     """A table, with the settings that it needs. A bare path or table works wherever this does.
 
-    Settings left at None are worked out from the file; if it is ambiguous, the error names one.
+    A setting left at None is what the store or model remembers, or is worked out from the file.
+    If the file is ambiguous, the error names the setting.
     """
 
-    #: A path, URL, glob or "-"; a pandas, polars or Arrow table; or a matrix.
+    #: A path, URL, glob or "-"; a pandas, polars, dask or Arrow table; or a matrix.
     data: Any
-    #: For pages, the name of this source's id space.
+    #: For pages and profiles, the name of this source's id space.
     name: str | None = None
     #: Roles and their columns, by name or by position from 1: "user=uid,page=3,value=plays".
-    columns: str | dict[str, str | int] | None = None
+    #: For a profile, also the columns to keep and their kinds: "user=uid,age,zip:text".
+    columns: str | Mapping[str, str | int] | Sequence[str] | None = None
     encoding: str = "utf-8"
     #: One character, "::", "tab", or "space" for runs of spaces.
     delimiter: str | None = None
@@ -32,6 +35,14 @@ class Source:
     decimal: str | None = None
     #: What separates several ids in one cell, or "none".
     list_separator: str | None = None
+    #: The rows to read, as "event=purchase|order,price>0", or "none" for all.
+    where: str | None = None
+    #: How times are written, in the codes of `datetime.strptime`: "%d/%m/%y".
+    time_format: str | None = None
+    #: Whether the text 17850.0 is the id 17850, or an id of its own.
+    float_ids: bool | None = None
+    #: Whether a quote inside quotes is written \", as Spark does, and not "".
+    backslash_escapes: bool | None = None
 
     @property
     def is_path(self) -> bool:
@@ -39,23 +50,55 @@ class Source:
 
     @property
     def label(self) -> str:
-        return os.fspath(self.data) if self.is_path else f"the {type(self.data).__name__}"
+        return str(os.fspath(self.data)) if self.is_path else f"the {type(self.data).__name__}"
+
+    def _entries(self) -> list[str]:
+        if isinstance(self.columns, Mapping):
+            return [f"{role}={column}" for role, column in self.columns.items()]
+        parts = self.columns.split(",") if isinstance(self.columns, str) else self.columns or []
+        return [part.strip() for part in map(str, parts) if part.strip()]
 
     def chosen_columns(self) -> dict[str, str]:
-        if not isinstance(self.columns, str):
-            return {role: str(column) for role, column in (self.columns or {}).items()}
-        pairs = [part.partition("=") for part in self.columns.split(",") if part.strip()]
-        if not all(equals for _, equals, _ in pairs):
-            raise InputError(
-                f"Cannot read the columns {self.columns!r}. Write them as ROLE=COLUMN, "
-                "for example user=uid,page=tag."
-            )
-        return {role.strip(): column.strip() for role, _, column in pairs}
+        """Each role that was named, with its column."""
+        chosen: dict[str, str] = {}
+        for role, equals, column in (entry.partition("=") for entry in self._entries()):
+            if equals and role.strip() in chosen:
+                raise InputError(
+                    f"The columns {self.columns!r} name the {role.strip()} twice. A table has one "
+                    "column for each role; to read several for each user, use --profiles."
+                )
+            if equals:
+                chosen[role.strip()] = column.strip()
+        return chosen
+
+    def chosen_attributes(self) -> list[str]:
+        """The columns that were named without a role."""
+        return [entry for entry in self._entries() if "=" not in entry]
+
+
+def _is_table(data: Any) -> bool:
+    return (
+        isinstance(data, str | os.PathLike | Source | Mapping)
+        or hasattr(type(data), "columns")
+        or (hasattr(data, "attrs") and not hasattr(data, "ndim"))
+        or getattr(data, "ndim", 0) == 2
+    )
+
+
+def _is_record(data: Any) -> bool:
+    return isinstance(data, Mapping) and any(
+        isinstance(cell, str | int | float) for cell in data.values()
+    )
 
 
 def sources_of(data: Any) -> list[Source]:
-    """None, one table or a list of tables, as a list of sources."""
+    """None, one table, a list of tables or a dict of named tables, as a list of sources."""
     if data is None:
         return []
-    tables = data if isinstance(data, list | tuple) else [data]
-    return [one if isinstance(one, Source) else Source(one) for one in tables]
+    if isinstance(data, Mapping) and data and all(map(_is_table, data.values())):
+        return [
+            replace(table if isinstance(table, Source) else Source(table), name=str(name))
+            for name, table in data.items()
+        ]
+    many = isinstance(data, list | tuple) and not (data and all(map(_is_record, data)))
+    return [one if isinstance(one, Source) else Source(one) for one in (data if many else [data])]

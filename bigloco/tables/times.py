@@ -1,4 +1,13 @@
-"""Times, however they are written, as milliseconds since 1970 in UTC."""
+"""Times, however they are written, as milliseconds since 1970 in UTC.
+
+A column's *form* is what only the whole of it can tell: the unit of its numbers, or the order of
+its days and months. A format for `datetime.strptime` is a form too.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -6,17 +15,17 @@ import pyarrow.compute as pc
 
 from bigloco.store.matrix import NO_TIME
 from bigloco.tables.cells import (
-    TEXT,
     as_arrow,
     as_numpy,
-    cast_matching,
-    has_comma,
+    filled,
+    holds,
     is_text,
+    mask_of,
     to_floats,
+    to_text,
 )
 
-_ISO_TIME = r"^\d{4}-(0[1-9]|1[0-2])-[0-3]\d([T ]\d\d(:\d\d(:\d\d(\.\d+)?)?)?)?"
-_ZONE = r"(Z|[+-]\d\d(:?\d\d)?)"
+DATE_ORDERS = ("day first", "month first")
 #: Spreadsheets count days from the end of 1899.
 _DAYS_TO_1970 = 25_569
 #: As epoch numbers, these would all fall within hours in 1970, or after the year 2500.
@@ -25,28 +34,18 @@ _NUMBER_FORMS = {
     "YYYYMMDD": (1900_01_01, 2100_12_31),
     "YYYYMMDDhhmmss": (1900_01_01_00_00_00, 2100_12_31_23_59_59),
 }
-_PAST_12 = r"(1[3-9]|[23]\d)"
-#: What proves the order of a date such as 1/2/2024, and how to rearrange it.
-_DATE_ORDERS = {
-    "day first": (rf"^{_PAST_12}[/-]\d\d?[/-]\d{{4}}", r"\3-\2-\1"),
-    "month first": (rf"^\d\d?[/-]{_PAST_12}[/-]\d{{4}}", r"\3-\1-\2"),
-}
-_TO_ISO = (
-    (r"^(\d{4})[/.](\d\d?)[/.]", r"\1-\2-"),
-    (r"^(\d\d?)\.(\d\d?)\.(\d{4})", r"\3-\2-\1"),
-    (r"^(\d{4})-(\d)-", r"\1-0\2-"),
-    (r"^(\d{4}-\d\d)-(\d)\b", r"\1-0\2"),
-    (r" (\d):", r" 0\1:"),
-    (r" ?UTC$", "Z"),
-    (r" ([+-][\d:]+)$", r"\1"),
-    (r"(\.\d{3})\d+", r"\1"),
+#: A table has far fewer days and minutes than times, so dateutil reads each of those just once.
+_CLOCK = (
+    r"^(?P<day>.*?)[ T]?(?P<minute>\d\d?:\d\d)(?::(?P<second>[0-5]\d(?:[.,]\d+)?))?"
+    r"(?P<half> ?[AaPp][Mm])?(?P<zone> ?(?:Z|UTC|GMT)?(?:[+-]\d\d(?::?\d\d)?)?)(?P<year> \d{4})?$"
 )
+_THREE_NUMBERS = r"^(?P<first>\d\d?)[/-](?P<second>\d\d?)[/-](?P<year>\d\d(?:\d\d)?)(?:\D|$)"
 
 
 def form_of(column: pa.Array) -> str | None:
-    """What only a whole column can tell about its times, or None if these rows do not show it."""
+    """The form of a column, or None if these rows do not show it."""
     if pa.types.is_temporal(column.type):
-        return None
+        return "dates"
     numbers = _numbers(column)
     if len(numbers := numbers[np.abs(numbers) > 0]):
         least, most = numbers.min(), numbers.max()
@@ -56,13 +55,14 @@ def form_of(column: pa.Array) -> str | None:
         return next(forms, "epoch")
     if not is_text(column):
         return None
-    if pc.any(pc.match_substring_regex(column[:1], r"^\d{4}")).as_py():
-        return "year first"
-    orders = [
-        order
-        for order, (proof, _) in _DATE_ORDERS.items()
-        if pc.any(pc.match_substring_regex(column, proof)).as_py()
-    ]
+    found = pc.extract_regex(column, _THREE_NUMBERS).drop_null()
+    if not len(found):
+        return "dates" if (read_times(column[:100], None) != NO_TIME).any() else None
+    first, second, year = map(to_floats, found.flatten())
+    # 24-01-31 and 24-01-30 are surely not one day in two years.
+    if year.max() <= 31 and len(np.unique(year)) > len(np.unique(first[first > 12])) > 0:
+        return None
+    orders = [o for o, days in zip(DATE_ORDERS, (first, second), strict=True) if days.max() > 12]
     return orders[0] if len(orders) == 1 else None
 
 
@@ -70,22 +70,32 @@ def read_times(column: pa.Array, form: str | None) -> np.ndarray:
     """The times of a column whose table has the given form; `NO_TIME` where there is none."""
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         return _from_stamps(column)
+    if form and "%" in form:
+        return _for_each(to_text(column), lambda text: _by_format(text, form))
+    if is_text(column) and holds(column, b"-"):
+        for zone in (None, "UTC"):
+            with suppress(pa.ArrowInvalid):
+                return _from_stamps(column.cast(pa.timestamp("us", zone)))
     numbers = _numbers(column)
     times = _from_numbers(numbers, form)
-    if is_text(column) and np.isnan(numbers).any():
-        times = np.maximum(times, _from_text(column.cast(TEXT), form))
+    if is_text(column) and (words := np.isnan(numbers)).any():
+        times[words] = _from_text(column.filter(as_arrow(words)), form)
     return times
 
 
+def milliseconds(time: datetime) -> int:
+    return round(time.replace(tzinfo=time.tzinfo or UTC).timestamp() * 1e6) // 1000
+
+
 def _numbers(column: pa.Array) -> np.ndarray:
-    if is_text(column) and has_comma(column):
+    if is_text(column) and holds(column, b","):
         column = pc.replace_substring_regex(column, r"^(\d{4,}),", r"\1.")
     return to_floats(column)
 
 
 def _from_stamps(column: pa.Array) -> np.ndarray:
     stamps = column.cast(pa.timestamp("ms", getattr(column.type, "tz", None)), safe=False)
-    return as_numpy(stamps.cast(pa.int64()).fill_null(NO_TIME))
+    return as_numpy(filled(stamps.cast(pa.int64()), NO_TIME))
 
 
 def _from_numbers(numbers: np.ndarray, form: str | None) -> np.ndarray:
@@ -101,32 +111,77 @@ def _from_numbers(numbers: np.ndarray, form: str | None) -> np.ndarray:
     if form in ("YYYYMMDD", "YYYYMMDDhhmmss"):
         low, high = _NUMBER_FORMS[form]
         dated = (low <= numbers) & (numbers <= high)
-        digits = as_arrow(np.where(dated, numbers, 0).astype(np.int64)).cast(TEXT)
-        digits = pc.replace_substring_regex(digits, r"^(.{8})(..)(..)", r"\1 \2:\3:")
-        dates = pc.replace_substring_regex(digits, r"^(....)(..)", r"\1-\2-")
-        times = np.where(dated, _from_iso(dates), times)
+        digits = to_text(as_arrow(numbers[dated].astype(np.int64)))
+        spaced = pc.replace_substring_regex(digits, r"^(.{8})(..)(..)", r"\1 \2:\3:")
+        times[dated] = _from_text(spaced, None)
     return times
+
+
+def _for_each(text: pa.Array, parse: Callable[[str], int]) -> np.ndarray:
+    encoded = filled(text, "").dictionary_encode()
+    parsed = np.array([parse(one) for one in encoded.dictionary.to_pylist()], np.int64)
+    return parsed.take(as_numpy(encoded.indices))
 
 
 def _from_text(text: pa.Array, form: str | None) -> np.ndarray:
-    times = _from_iso(text)
-    odd = np.flatnonzero((times == NO_TIME) & (as_numpy(pc.binary_length(text).fill_null(0)) > 0))
-    if len(odd):
-        text = text.take(as_arrow(odd))
-        if form in _DATE_ORDERS:
-            text = pc.replace_substring_regex(
-                text, r"^(\d\d?)[/-](\d\d?)[/-](\d{4})", _DATE_ORDERS[form][1]
-            )
-        for pattern, replacement in _TO_ISO:
-            text = pc.replace_substring_regex(text, pattern, replacement)
-        times[odd] = _from_iso(text)
-    return times
+    found = pc.extract_regex(text, _CLOCK)
+    day, minute, second, half, zone, year = (filled(one, "") for one in found.flatten())
+    nothing = filled(pa.nulls(1, text.type), "")[0]
+    day = pc.if_else(found.is_valid(), pc.binary_join_element_wise(day, year, nothing), text)
+    days = _for_each(day, lambda one: _day(one, form))
+    minutes = _for_each(pc.binary_join_element_wise(minute, half, zone, nothing), _minute)
+    seconds = np.nan_to_num(to_floats(pc.replace_substring(second, ",", ".")))
+    unread = (days == NO_TIME) | (minutes == NO_TIME) | mask_of(text.is_null())
+    return np.where(unread, NO_TIME, days + minutes + (seconds * 1e3 + 1e-6).astype(np.int64))
 
 
-def _from_iso(text: pa.Array) -> np.ndarray:
-    text = pc.replace_substring_regex(text, *_TO_ISO[-1])
-    local, zoned = (
-        _from_stamps(cast_matching(text, pattern, pa.timestamp("ms", zone)))
-        for pattern, zone in ((f"{_ISO_TIME}$", None), (f"{_ISO_TIME}{_ZONE}$", "UTC"))
-    )
-    return np.maximum(local, zoned)
+def _by_format(text: str, form: str) -> int:
+    try:
+        return milliseconds(datetime.strptime(text, form))
+    except ValueError:
+        return NO_TIME
+
+
+def _parse(text: str, default: datetime, day_first: bool = False) -> datetime | None:
+    from dateutil import parser
+
+    try:
+        # Any zone with a name, but for UTC, is refused: EST means one thing in Ohio and another
+        # in Sydney.
+        return parser.parse(text, default=default, dayfirst=day_first, tzinfos=_offset_only)  # type: ignore[no-any-return,unused-ignore]
+    except (ValueError, ArithmeticError):
+        return None
+
+
+def _offset_only(name: str | None, offset: int | None) -> int | None:
+    if name and offset is None:
+        raise ValueError(name)
+    return offset
+
+
+@lru_cache(1 << 16)
+def _minute(text: str) -> int:
+    # dateutil takes GMT+1 for an hour behind, as POSIX does, but exports mean an hour ahead.
+    text = text.replace("GMT", "").replace("UTC", "")
+    time = _parse(text, datetime(1970, 1, 1)) if text else datetime(1970, 1, 1)
+    return milliseconds(time) if time else NO_TIME
+
+
+@lru_cache(1 << 16)
+def _day(text: str, form: str | None) -> int:
+    if len(text) > 60 or not any(map(str.isdigit, text)):
+        return NO_TIME
+    year_first, dotted = text[:4].isdigit(), text.replace(".", "").isdigit()
+    day_first = not year_first and (dotted or form == "day first")
+    # Two defaults show whether the text gave all of the year, the month and the day.
+    day = _parse(text, datetime(2000, 1, 1), day_first)
+    if not day or day != _parse(text, datetime(2004, 3, 3), day_first):
+        return NO_TIME
+    if not year_first and not any(map(str.isalpha, text)):
+        # dateutil swaps a day and a month that would not fit, where we want no date.
+        first = int(text[:2]) if text[:2].isdigit() else int(text[0]) if text[0].isdigit() else 0
+        if not (dotted or form in DATE_ORDERS) or first != (day.day if day_first else day.month):
+            return NO_TIME
+    if str(day.year) not in text and day.year > datetime.now(UTC).year + 1:
+        day = day.replace(year=day.year - 100)
+    return milliseconds(day)

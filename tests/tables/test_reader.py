@@ -37,6 +37,10 @@ CLEAN = "user,page\n" + "".join(f"{user},{page}\n" for user, page in ROWS)
 BODY = CLEAN.partition("\n")[2]
 
 
+def columns_of(batch):
+    return [column for role, column in batch.items() if role != "unpaired"]
+
+
 @pytest.fixture
 def read(tmp_path):
     def rows(content=None, kind=schema.PAGES, name="likes.csv", **settings):
@@ -45,7 +49,7 @@ def read(tmp_path):
         with open_reader() as reader:
             batches = list(reader.read(bigloco.Source(tmp_path / name, **settings), kind))
         columns = [
-            [c.to_list() if isinstance(c, Text) else c.tolist() for c in batch.values()]
+            [c.to_list() if isinstance(c, Text) else c.tolist() for c in columns_of(batch)]
             for batch in batches
         ]
         return [row for batch in columns for row in zip(*batch, strict=True)]
@@ -144,7 +148,7 @@ REFUSALS = {
     "Likes,\nu1,a\nu2,b\n": "line 1: the page id is empty",
     "u1 Rock music\nu2 Jazz\nu3 Pop\n": "line 1: expected 2",
     "user,page\na,7.0\nb,8.0\n": "page ids are written as floats",
-    "0,al,jazz\n1,bo,rock\n": "may only number the rows.*--pages-columns",
+    "0,al,jazz\n1,bo,rock\n": "column 1, column 2 or column 3 could be the user.*--pages-columns",
     "user,jazz,rock\na,1,0\nb,0,1\n": "a column for each page",
     "user,tag1,tag2\na,p,q\n": "not a row for each pair",
     "user,page\na,\"['p', 'q']\"\n": "one page or a list",
@@ -244,8 +248,9 @@ def test_files_of_one_table_must_agree(read, tmp_path):
     assert folder("plain", files) == [("a", "p"), ("b", "q")]
     with pytest.raises(InputError, match="another order"):
         folder("split", {"xaa": "page,user\np,a\n", "xab": "q,b\n"})
+    assert folder("parts", {"page=jazz/0.csv": "user,plays\na,1\n"}) == [("a", "jazz")]
     with pytest.raises(InputError, match="page in the folder's name"):
-        folder("parts", {"page=jazz/0.csv": "user,plays\na,1\n"})
+        folder("bare", {"page=jazz/0.csv": "a,1\n"})
     with pytest.raises(InputError, match="CSV or Parquet"):
         folder("other", {"a.feather": "ARROW1"})
 
