@@ -88,9 +88,7 @@ def is_like(one: File, other: File) -> bool:
 
 @contextmanager
 def _zarr_matrix(location: Location) -> Iterator[Any]:
-    import zarr
-
-    yield zarr.open(location.url, mode="r")
+    yield location.open_zarr()
 
 
 @contextmanager
@@ -121,12 +119,9 @@ def _open_file(
 
 
 def _is_parquet(file: Location, size: int) -> bool:
-    with file.open() as stream:
-        start = stream.read(5)
-        # Text may start with PAR1 too, but then goes on as text.
-        return start[:4] == b"PAR1" and (
-            start[4] == 0x15 or (stream.seek(size - 4), stream.read())[1] == b"PAR1"
-        )
+    # Text may start with PAR1 too. One that was cut short is still Parquet, by its next byte.
+    start = file.read_range(0, 5)
+    return start == b"PAR1\x15" or start[:4] == b"PAR1" == file.read_range(size - 4, size)
 
 
 def _open_text(

@@ -199,7 +199,7 @@ class _Search:
                 * bool(file.delimiter)
             )
         if schema.listed in missing and file.names:
-            self.refuse_wide(schema.listed, self.free[missing.index(schema.listed) :])
+            self.refuse_wide(schema.listed, missing.index(schema.listed))
         for done, role in enumerate(missing):
             alike = [
                 one
@@ -281,14 +281,16 @@ class _Search:
             return [at for at in varied if few and self.looks[at].distinct > 3 * look.distinct]
         return []
 
-    def refuse_wide(self, role: str, spare: list[int]) -> None:
+    def refuse_wide(self, role: str, before: int) -> None:
         """Columns that go on as `tag1, tag2`, or that are ticks under the names of pages."""
-        spare = [at for at in spare if usual_role(self.name(at)) not in _MEASURES and self.name(at)]
+        named = [at for at in self.free if not is_index(self.name(at))]
+        spare = [at for at in named[before:] if usual_role(self.name(at)) not in _MEASURES]
         names = [self.name(at) for at in spare]
         if len(spare) < 2 or any(map(names_an_id, names)):
             return
-        numbered = shape(names[0]) == shape(names[1]) != shape(self.name(0))
-        owner = self.looks[self.found.get(self.schema.required[0], 0)]
+        user = self.found.get(self.schema.required[0], named[0])
+        numbered = shape(names[0]) == shape(names[1]) != shape(self.name(user))
+        owner = self.looks[user]
         ticks = (
             all(self.looks[at].is_ticks for at in spare) and owner.distinct == len(owner.cells) > 0
         )

@@ -29,7 +29,7 @@ USUAL_NAMES["id"] = ["id", *USUAL_NAMES["page"], *USUAL_NAMES["item"]]
 #: Words that are too common to show, in any other table, what a column is.
 _SPECIAL = {
     "feature": ["feature", "genre", "category", *USUAL_NAMES["page"]],
-    "group": ["group", "category", "brand", "genre"],
+    "group": ["group", "category", "brand", "genre", "department", "type"],
     "rank": ["rank", "position", "pos"],
     "score": ["score", "prediction", "relevance"],
     "fold": ["fold"],

@@ -146,9 +146,7 @@ class Stream:
 
     def _bytes_at(self, start: int, size: int) -> bytes:
         assert self.file
-        with self.file.open() as stream:
-            stream.seek(start)
-            return stream.read(size)
+        return self.file.read_range(start, start + size)
 
     @contextmanager
     def _open(self) -> Iterator[IO[bytes]]:

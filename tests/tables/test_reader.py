@@ -453,7 +453,7 @@ def test_endless_line_is_refused_and_the_store_stands(store, tmp_path):
     with (tmp_path / "line.csv").open("wb") as file:
         file.write(b"user,page" * 3_000_000)
         file.truncate(10**9)
-    with pytest.raises(InputError, match="line 1, is longer than the limit"):
+    with pytest.raises(InputError, match="line 1: it is longer than the limit"):
         bigloco.ingest(store, tmp_path / "line.csv", overwrite=True, memory="500MB")
     assert contents(store) == before
 
