@@ -44,3 +44,4 @@ from .store.store import open_store as open_store
 from .tables.source import Source as Source
 
 __version__: str
+from .jobs.ingest import IngestResult as IngestResult

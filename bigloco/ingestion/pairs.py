@@ -2,19 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from itertools import chain, count
-from typing import Any
 
 import numpy as np
 
-from bigloco.errors import InputError
-from bigloco.ingestion.sorting import Rows, Spool, Tally, group_by_row, merge_repeats
+from bigloco.ingestion.entries import check_range, columns_of, keys_of, row_counts, sort, taken
+from bigloco.ingestion.repeats import merge_repeats
+from bigloco.ingestion.sorting import Rows, Spool, Tally, group_by_row
+from bigloco.kernels.block import offsets_of
 from bigloco.runtime.executor import Runtime
 from bigloco.store.matrix import FIELDS, Fields
-from bigloco.store.store import FRIENDS
-from bigloco.tables import schema
-from bigloco.tables.reader import Batch
-from bigloco.tables.source import Source, sources_of
 
 
 @dataclass
@@ -50,14 +46,23 @@ class Pairs:
     def by_user(
         self, users: int, columns: int, order: np.ndarray | None = None, latest_wins: bool = False
     ) -> Iterator[Rows]:
-        """The rows of `users`, rearranged into `order`, with repeats merged. Works once."""
+        """The rows of `users`, rearranged into `order`, merged as in a store. Works once."""
         counts, batches = self._tally.counts(users), self._spool.drain()
-        self._tally = Tally()
+        self._tally, folder = Tally(), self.runtime.new_folder()
         if order is not None:
             numbers, counts = inverse(order, users), counts[order]
-            batches = ({**batch, "row": numbers[batch["row"]]} for batch in batches)
-        rows = group_by_row(batches, counts, self.fields, self.room(), self.runtime.new_folder())
-        return merge_repeats(rows, columns, latest_wins)
+            batches = (known_only({**one, "row": numbers[one["row"]]}) for one in batches)
+        for indptr, fields in group_by_row(batches, counts, self.fields, self.room(), folder):
+            rows = np.repeat(np.arange(len(indptr) - 1), np.diff(indptr))
+            check_range(fields["indices"], 0, columns)
+            found = {"key": keys_of(rows, fields.pop("indices")), **fields}
+            sort(found)
+            found = merge_repeats(found, latest_wins=latest_wins)
+            if "data" in found and not latest_wins:
+                found = taken(found, found["data"] != 0)
+            keys = found.pop("key")
+            lengths = row_counts(keys, 0, len(indptr) - 1, None)
+            yield offsets_of(lengths), {"indices": columns_of(keys), **found}
 
 
 def inverse(order: np.ndarray, size: int) -> np.ndarray:
@@ -67,53 +72,6 @@ def inverse(order: np.ndarray, size: int) -> np.ndarray:
     return numbers
 
 
-def entries(batch: Batch, rows: np.ndarray, columns: np.ndarray) -> Fields:
-    """A batch's entries, less those with a row or column of -1."""
-    extras = {"data": batch.get("value", batch.get("rating")), "time": batch.get("time")}
-    return known_only(
-        {"row": rows, "indices": columns} | {k: v for k, v in extras.items() if v is not None}
-    )
-
-
 def known_only(fields: Fields) -> Fields:
     known = (fields["row"] | fields["indices"]) >= 0
     return fields if known.all() else {name: array[known] for name, array in fields.items()}
-
-
-def page_sources(
-    pages: Any, friends: Any, known: list[str], *, may_add: bool
-) -> Iterator[tuple[Source, schema.Schema, int]]:
-    """Each table of pages or friends with its id space, which indexes `known`.
-
-    Tables without a name take, in order, the sources that no other table names.
-    """
-    tables, theirs = sources_of(pages), [name for name in known if name != FRIENDS]
-    if not may_add and not theirs:
-        theirs = list(known)
-    given = [table.name for table in tables]
-    free = [name for name in theirs if name not in given]
-    if 0 < given.count(None) < len(free):
-        raise InputError(
-            f"There are {len(theirs)} sources of pages: {', '.join(theirs)}. Give a table for "
-            f"each, in that order, or name the ones you give, as in --pages {theirs[0]}=FILE."
-        )
-    if may_add and theirs and given.count(None) > len(free):
-        raise InputError(
-            f"The store's sources of pages are {', '.join(theirs)}, and there are more tables than "
-            f"that. Name the source of each, old or new, as in --pages {theirs[0]}=FILE."
-        )
-    made_up = (f"pages{n + 1}" if n else "pages" for n in count(len(theirs)))
-    names = chain(free, (name for name in made_up if name not in given + theirs))
-    named = [(table, schema.PAGES, table.name or next(names)) for table in tables]
-    for table, kind, name in named + [
-        (one, schema.FRIENDS, FRIENDS) for one in sources_of(friends)
-    ]:
-        if name not in known and (not may_add or len(known) > 255):
-            raise InputError(
-                f"{table.label} would be the source {name!r}, but the sources here are "
-                f"{', '.join(known)}. To give several files for one source, repeat its name, "
-                f"as in --pages {known[0]}=FILE."
-            )
-        if name not in known:
-            known.append(name)
-        yield table, kind, known.index(name)

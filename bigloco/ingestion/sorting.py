@@ -1,4 +1,4 @@
-"""Counting sorts of sparse entries, on disk when they outgrow memory. All take linear time.
+"""Groups a stream of sparse entries by row in one process, on disk if they outgrow memory.
 
 Entries travel as a dict of equally long arrays: "row", and the fields of a stored matrix.
 """
@@ -8,17 +8,17 @@ from itertools import pairwise
 
 import numpy as np
 
+from bigloco.ingestion.entries import check_range, filled
 from bigloco.kernels import sorting as kernels
 from bigloco.kernels.block import offsets_of
 from bigloco.runtime.executor import one_ahead
 from bigloco.runtime.location import Location
-from bigloco.store.matrix import FIELDS, NO_TIME, Fields, cut_rows
+from bigloco.store.matrix import FIELDS, Fields, Matrix, cut_rows
 
 #: Consecutive rows of a matrix: their indptr, from 0, and their entries' fields.
 Rows = tuple[np.ndarray, Fields]
 
 PIECE = 1 << 19
-_DEFAULTS = {"data": 1, "time": NO_TIME, "revision": 0}
 
 
 class Spool:
@@ -70,6 +70,7 @@ class Tally:
     def add(self, numbers: np.ndarray, size: int) -> None:
         if size > len(self._counts):
             self._counts = _lengthened(self._counts, 2 * size)
+        check_range(numbers, 0, size)
         kernels.tally(numbers, self._counts)
 
     def counts(self, size: int) -> np.ndarray:
@@ -94,7 +95,9 @@ def group_by_row(
     """
     indptr = offsets_of(counts)
     capacity = max(int(room) // sum(np.dtype(FIELDS[field]).itemsize for field in fields), PIECE)
-    complete = one_ahead({"row": batch["row"], **_filled(batch, fields)} for batch in batches)
+    complete = one_ahead(
+        {"row": one["row"], **filled(one, fields, len(one["row"]))} for one in batches
+    )
     if indptr[-1] <= capacity:
         yield from _sort_in_memory(complete, indptr, 0, fields)
         return
@@ -116,14 +119,6 @@ def group_by_row(
         yield from _sort_in_memory(one_ahead(bucket.drain()), local, first, fields)
 
 
-def _filled(batch: Fields, fields: list[str]) -> Fields:
-    size, defaults = len(batch["row"]), {**_DEFAULTS, "implied": "data" not in batch}
-    return {
-        field: batch[field] if field in batch else np.full(size, defaults[field], FIELDS[field])
-        for field in fields
-    }
-
-
 def _rebatched(batches: Iterable[Fields], size: int) -> Iterator[Fields]:
     held: list[Fields] = []
     for batch in batches:
@@ -141,8 +136,10 @@ def _joined(batches: list[Fields]) -> Fields:
 
 def _scatter(batch: Fields, keys: np.ndarray, first: int, cursors: np.ndarray, out: Fields) -> None:
     places = np.empty(len(keys), np.int64)
+    check_range(keys, first, first + len(cursors))
     kernels.claim_places(keys, first, cursors, places)
     for name, array in out.items():
+        check_range(places, 0, len(array))
         kernels.put(batch[name], places, array)
 
 
@@ -174,50 +171,5 @@ def entries_of(pieces: Iterable[Rows]) -> Iterator[Fields]:
             }
 
 
-def merge_repeats(
-    pieces: Iterable[Rows], columns: int, latest_wins: bool = False
-) -> Iterator[Rows]:
-    """Make one entry of each repeated pair.
-
-    Values add up, other than implied ones, and the earliest time stands. With `latest_wins`, the
-    entry with the latest time stands instead, and among equals the last.
-    """
-    seen, base = np.full(columns, -1, np.int64), 0
-    for indptr, fields in pieces:
-        size = len(fields["indices"])
-        firsts = np.empty(size, np.int64)
-        kernels.find_repeats(indptr, fields["indices"], base, seen, firsts)
-        base += size
-        is_first = firsts == np.arange(size)
-        if not is_first.all():
-            repeats = np.flatnonzero(~is_first)
-            _fold_into_firsts(fields, repeats, firsts[repeats], latest_wins)
-            indptr = offsets_of(is_first)[indptr]
-            fields = {name: array[is_first] for name, array in fields.items()}
-        yield indptr, fields
-
-
-def _fold_into_firsts(
-    fields: Fields, repeats: np.ndarray, firsts: np.ndarray, latest_wins: bool
-) -> None:
-    if "revision" in fields:
-        np.minimum.at(fields["revision"], firsts, fields["revision"][repeats])
-    if "time" in fields:
-        times = fields["time"]
-        # Where one of a pair's entries has no time, only their order can say which is the latest.
-        untimed = np.zeros(len(times), bool)
-        untimed[firsts[(times[repeats] == NO_TIME) | (times[firsts] == NO_TIME)]] = True
-        (np.maximum if latest_wins else np.minimum).at(times, firsts, times[repeats])
-    if latest_wins:
-        winners = np.arange(len(fields["indices"]))
-        latest = (
-            (times[repeats] == times[firsts]) | untimed[firsts] if "time" in fields else slice(None)
-        )
-        np.maximum.at(winners, firsts[latest], repeats[latest])
-        fields["data"] = fields["data"][winners]
-    elif "data" in fields:
-        implied = fields.get("implied", np.zeros(len(fields["data"]), np.uint8))
-        totals = np.where(implied, 0, fields["data"]).astype(np.float64)
-        np.add.at(totals, firsts, totals[repeats])
-        implied[firsts[implied[repeats] == 0]] = 0
-        fields["data"] = np.where(implied, 1, totals).astype(np.float32)
+def stored_entries(matrix: Matrix) -> Iterator[Fields]:
+    return entries_of(matrix.read_fields(*span) for span in matrix.spans())

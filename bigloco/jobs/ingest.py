@@ -1,30 +1,62 @@
-"""`ingest`: build a store, add to it, or remove users from it."""
+"""`ingest`: build a store, add to it, or take pairs and users out of it."""
 
-import secrets
-from typing import Any, Unpack
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, TypedDict, Unpack, cast
 
 import msgspec
-import numpy as np
 
 from bigloco.errors import InputError, StorageError
-from bigloco.ingestion.building import Merged, final_order, stored_entries
-from bigloco.ingestion.collecting import Collection
-from bigloco.ingestion.pairs import inverse, page_sources
-from bigloco.runtime import budget
+from bigloco.ingestion.batches import digest_of, repeated_tables
+from bigloco.ingestion.building import Builder
+from bigloco.ingestion.forgetting import read_leaving
+from bigloco.ingestion.runs import Run, read_runs, runs_by_table
+from bigloco.ingestion.summary import check_overlap, facts_of
+from bigloco.ingestion.workers import Workers
 from bigloco.runtime.executor import Resources, open_runtime
 from bigloco.runtime.location import PathLike, locate
 from bigloco.runtime.progress import log
-from bigloco.store.facts import StoreFacts
-from bigloco.store.ids import Ids
-from bigloco.store.matrix import NO_TIME, Matrix
 from bigloco.store.snapshot import read_snapshot
-from bigloco.store.store import RELATIONS, Relation, Store
-from bigloco.store.transaction import Transaction, transaction
-from bigloco.tables import schema
-from bigloco.tables.reader import open_reader
-from bigloco.tables.source import sources_of
+from bigloco.store.store import Store
+from bigloco.store.transaction import transaction
+from bigloco.tables.likes import Inputs, open_features, open_likes, open_purchases
+from bigloco.tables.outputs import check_place
+from bigloco.tables.reader import Reader, open_reader
 
-_GROWTH_BEFORE_REORDERING = 1.5
+
+class IngestResult(TypedDict):
+    """The store as it now stands, as `StoreFacts` describes it, and what this command did."""
+
+    store: str
+    users: int
+    pages: int
+    items: int
+    features: int
+    likes: int
+    purchases: int
+    ratings: int
+    item_features: int
+    warm_users: int
+    cold_users: int
+    users_with_both: int
+    sources: list[str]
+    readings: dict[str, dict[str, Any]]
+    valued: list[str]
+    timed: list[str]
+    signed: list[str] | None
+    revision: int
+    lineage: list[str]
+    ordered_at: int
+    batches: dict[str, str]
+    #: The stored users that `forget` removed.
+    forgotten_users: int
+    #: What `min_likes` left out.
+    pruned_pages: int
+    pruned_likes: int
+    #: The tables that were skipped, because the store has had them before.
+    repeated_tables: list[str]
+    #: For each table, its rows and how it was read.
+    inputs: list[dict[str, Any]]
 
 
 def ingest(
@@ -33,184 +65,193 @@ def ingest(
     items: Any = None,
     *,
     friends: Any = None,
+    profiles: Any = None,
     ratings: Any = None,
+    item_features: Any = None,
+    item_profiles: Any = None,
     append: bool = False,
     overwrite: bool = False,
+    batch: str | None = None,
+    remove_pages: Any = None,
+    remove_items: Any = None,
     forget: Any = None,
     min_likes: int = 1,
     mutual_friends: bool = False,
     skip_bad_rows: PathLike | None = None,
     **resources: Unpack[Resources],
-) -> dict[str, Any]:
-    """Stream tables into a store, and return its counts and what was read from each table.
+) -> IngestResult:
+    """Stream tables into a store, which changes in one step or not at all.
 
-    Each table is a path, a data frame, a matrix or a `Source`; `pages` may be a list, with one id
-    space for each. Runs on this machine. Only the distinct ids must fit in `memory`, at about
-    64 bytes plus twice its length for each.
+    Each table is a path, a data frame, a matrix or a `Source`, or a list of them. Neither the pairs
+    nor the ids need fit in `memory`: only the pairs of any one id must, at 80 to 300 bytes each.
+
+    Args:
+        store: The store's path or URL.
+        pages: Likes, as (user, page) rows. Each table is a source with ids of its own.
+        items: Purchases, as (user, item) rows.
+        friends: Links between users, as (user, friend) rows.
+        profiles: A row for each user, whose cells become pages. It replaces any earlier row.
+        ratings: (user, item, rating) rows. A rating is also a purchase.
+        item_features: (item, feature) rows.
+        item_profiles: A row for each item, whose cells become features.
+        append: Add to the store. A table that it has had before is skipped.
+        overwrite: Replace the store.
+        batch: A name for these tables. They are then skipped only if they came under this name.
+        remove_pages: (user, page) pairs to take out, after any tables are added.
+        remove_items: (user, item) pairs to take out, with their ratings.
+        forget: Users to remove for good, as a table or a list of ids.
+        min_likes: Drop the pages that have fewer likes.
+        mutual_friends: Each friendship is listed once, and holds both ways.
+        skip_bad_rows: A JSON Lines file for rows that cannot be read, which otherwise stop the job.
+        resources: `memory`, `threads`, `scheduler` and `scratch`.
     """
-    target, extends = locate(store), append or forget is not None
-    if all(table is None for table in (pages, items, friends, ratings, forget)):
-        raise InputError("Nothing to ingest. Give --pages, --friends, --items or --ratings.")
-    if extends and overwrite:
-        raise InputError("--overwrite starts afresh, so it cannot go with --append or --forget.")
-    if mutual_friends and friends is None:
+    likes = {"pages": pages, "friends": friends, "profiles": profiles}
+    adding = [*likes.values(), items, ratings, item_features, item_profiles]
+    removing = [remove_pages, remove_items, forget]
+    target, removes = locate(store), any(table is not None for table in removing)
+    if not removes and all(table is None for table in adding):
+        raise InputError(
+            "Nothing to ingest. Give --pages, --profiles, --friends, --items or --ratings."
+        )
+    _check_options(append or removes, overwrite, batch, min_likes)
+    if mutual_friends and friends is None and remove_pages is None:
         raise InputError("--mutual-friends needs --friends.")
-    if extends:
+    check_place("--skip-bad-rows", skip_bad_rows, store, *adding, *removing)
+    if append or removes:
         read_snapshot(store, "store")
-    resources["scheduler"] = None
     with transaction(target, "store") as writing:
-        if writing.previous and not (extends or overwrite):
+        if writing.previous and not (append or removes or overwrite):
             raise StorageError(
                 f"The store {target} exists. Pass --overwrite to replace it, or --append to "
                 "add to it."
             )
-        old = Store(writing.previous) if extends and writing.previous else None
+        old = Store(writing.previous) if writing.previous and not overwrite else None
+        facts, batches = (old.facts, dict(old.facts.batches)) if old else (None, {})
         with (
             open_runtime(writes=target, **resources) as runtime,
             open_reader(skip_bad_rows) as reader,
         ):
-            found = Collection(runtime, reader, old)
-            if old:
-                found.keep_old_pairs(forget)
-            for source, kind, space in page_sources(pages, friends, found.sources, may_add=True):
-                found.read_pages(source, kind, space, mutual_friends and kind is schema.FRIENDS)
-            for data, kind in ((items, schema.ITEMS), (ratings, schema.RATINGS)):
-                for source in sources_of(data):
-                    found.read_items(source, kind)
-            found.room.check()
-            if old and found.is_retry():
+            workers = Workers.of(runtime)
+            reader.reserve = workers.require
+            inputs = _open(reader, old, likes, mutual_friends, *adding[3:])
+            sources, readings = inputs[0].sources, inputs[-1].readings
+            removals = _open_removals(reader, inputs, remove_pages, remove_items, mutual_friends)
+            runs = read_runs(workers, inputs, removals)
+            _check_tables(runs, [] if old else inputs)
+            if old and old.facts.sources:
+                _announce_sources(old.facts.sources, sources)
+            repeated = repeated_tables(runs, batch, batches)
+            for table in repeated:
                 log.warning(
-                    "The store's last ingest read these very tables, so their values are "
-                    "not added twice."
+                    f"The store has had the rows of {table.label} before, so they are skipped. "
+                    "If they are new events, pass --batch with a new name."
                 )
-                if min_likes == 1:
-                    return {
-                        "store": target.url,
-                        **msgspec.to_builtins(old.facts),
-                        "inputs": reader.summaries,
-                    }
-                found = Collection(runtime, reader, old)
-                found.keep_old_pairs(None)
-                found.fingerprint = old.facts.last_input
-            facts, changes = _build(found, writing, min_likes, needs_overlap=forget is None)
-        writing.commit(facts, purge=forget is not None)
-    return {"store": target.url, **facts, **changes, "inputs": reader.summaries}
-
-
-def _build(
-    found: Collection, writing: Transaction, min_likes: int, needs_overlap: bool
-) -> tuple[dict[str, Any], dict[str, int]]:
-    """Write every array. Returns the store's facts, and what was left out."""
-    for ids in found.ids.values():
-        ids.drop_index()
-    budget.release_freed_memory()
-    ordered_at = found.old.facts.ordered_at if found.old else 0
-    users = found.ids["users"]
-    staying = np.ones(len(users), bool)
-    staying[found.forgotten] = False
-    orders = {"users": final_order(users, found.settled["users"], staying)}
-    relations: dict[str, Relation] = {}
-    changes = {"forgotten_users": len(found.forgotten), "pruned_pages": 0, "pruned_likes": 0}
-    for thing, fewest in (("page", max(min_likes, 1)), ("item", 1)):
-        ids = found.ids[f"{thing}s"]
-        merged = [
-            Merged.of(name, pairs, len(users), orders["users"], len(ids))
-            for name, pairs in found.pairs.items()
-            if RELATIONS[name][1] == thing and pairs.size
-        ]
-        counts = merged[0].column_counts if merged else np.zeros(len(ids), np.int64)
-        # Appended pages go last, which lets models catch up but slowly undoes the order by
-        # popularity.
-        if thing == "page" and counts.sum() > ordered_at * _GROWTH_BEFORE_REORDERING:
-            found.settled["pages"], ordered_at = 0, int(counts.sum())
-        order = orders[f"{thing}s"] = final_order(
-            ids, found.settled[f"{thing}s"], counts >= fewest, counts
-        )
-        if fewest > 1:
-            if not len(order):
-                raise InputError(f"No page has {fewest} likes. Lower --min-likes.")
-            changes.update(
-                pruned_pages=len(ids) - len(order), pruned_likes=int(counts[counts < fewest].sum())
-            )
-        for matrix in merged:
-            relations[matrix.name] = matrix.write(
-                writing, len(orders["users"]), order, inverse(order, len(ids))
-            )
-        del merged, counts
-        budget.release_freed_memory()
-    for kind, order in orders.items():
-        writing.write_ids(kind, found.ids[kind].take(order))
-
-    facts: dict[str, Any] = {kind: len(order) for kind, order in orders.items()}
-    facts |= {
-        name: relations[name].by_user.entries if name in relations else 0 for name in RELATIONS
+            runs = [run for run in runs if run.table not in repeated]
+            leaving = read_leaving(reader, forget, sources, workers.exchange)
+            builder = Builder(workers, old, runs, leaving)
+            users, pages_now = builder.numberings["users"], builder.numberings["pages"]
+            if (strangers := users.strangers)[0]:
+                log.warning(
+                    f"{strangers[0]:,} users in --forget are not in the store, such as "
+                    f"{strangers[1]}."
+                )
+            built = None
+            if not old or runs or min_likes > 1 or len(users.forgotten) + len(pages_now.forgotten):
+                built = builder.build(writing, min_likes)
+                facts = facts_of(built, facts, sources, readings, batches)
+                if not removes and not (old and old.facts.likes and old.facts.purchases):
+                    check_overlap(built, facts)
+        if built:
+            writing.commit(msgspec.to_builtins(facts), purge=forget is not None)
+        elif forget is not None:
+            # An earlier run may have been killed between publishing and deleting.
+            writing.purge()
+    done = {
+        "forgotten_users": len(users.forgotten),
+        "pruned_pages": built.pruned_pages if built else 0,
+        "pruned_likes": built.pruned_likes if built else 0,
+        "repeated_tables": [table.label for table in repeated],
+        "inputs": reader.summaries,
     }
-    facts |= _overlap(relations, users, orders["users"], needs_overlap)
-    facts |= {
-        "sources": found.sources,
-        "valued": [name for name, relation in relations.items() if relation.by_user.valued],
-        "timed": [name for name, relation in relations.items() if _all_timed(relation.by_user)],
-        "revision": found.revision,
-        "lineage": _lineage(found, orders, relations),
-        "ordered_at": ordered_at,
-        "last_input": found.fingerprint,
-    }
-    return msgspec.to_builtins(StoreFacts(**facts)), changes
+    return cast(IngestResult, {"store": target.url, **msgspec.to_builtins(facts), **done})
 
 
-def _all_timed(matrix: Matrix) -> bool:
-    times = matrix.fields.get("time")
-    return times is not None and all(
-        times.read(start, min(start + times.chunk_rows, len(times))).min() > NO_TIME
-        for start in range(0, len(times), times.chunk_rows)
-    )
-
-
-def _lineage(
-    found: Collection, orders: dict[str, np.ndarray], relations: dict[str, Relation]
-) -> list[str]:
-    """A token for this revision, after those of the earlier ones to which it only adds pairs."""
-    old, token = found.old, secrets.token_hex(8)
-    if not old or any(
-        (orders[kind] < n).sum() != getattr(old.facts, kind) for kind, n in found.settled.items()
-    ):
-        return [token]
-    for name, relation in relations.items():
-        if relation.by_user.valued and old.has(name):
-            before, after = (
-                _value_sum(one.by_user, found.revision) for one in (old.relation(name), relation)
-            )
-            if not np.isclose(before, after, rtol=1e-12, atol=0):
-                return [token]
-    return [*old.facts.lineage, token]
-
-
-def _value_sum(matrix: Matrix, revision: int) -> float:
-    """The sum of the values that came before `revision`."""
-    total = 0.0
-    for batch in stored_entries(matrix):
-        values = batch.get("data", np.ones(len(batch["row"])))
-        total += values.sum(dtype=np.float64, where=batch.get("revision", 0) < revision)
-    return total
-
-
-def _overlap(
-    relations: dict[str, Relation], users: Ids, order: np.ndarray, required: bool
-) -> dict[str, int]:
-    likers, buyers = (
-        relations[name].by_user.counts() > 0 if name in relations else np.zeros(len(order), bool)
-        for name in ("likes", "purchases")
-    )
-    both = int((likers & buyers).sum())
-    if required and likers.any() and buyers.any() and not both:
-        left, right = (users.names(np.sort(order[mask])[:3]) for mask in (likers, buyers))
+def _check_options(extends: bool, overwrite: bool, batch: str | None, min_likes: int) -> None:
+    if extends and overwrite:
         raise InputError(
-            f"No user has both likes and purchases, so nothing could be learned. Users with likes: "
-            f"{left}. Users with purchases: {right}. Check that both tables use the same ids, and "
-            "that the user column is the right one (--pages-columns, --items-columns)."
+            "--overwrite starts afresh, so it cannot go with --append, --forget, --remove-pages "
+            "or --remove-items."
         )
-    return {
-        "warm_users": int(buyers.sum()),
-        "cold_users": int((~buyers).sum()),
-        "users_with_both": both,
-    }
+    # An unset shell variable would give every night the same name.
+    if batch is not None and not (isinstance(batch, str) and batch.strip()):
+        raise InputError(f"--batch needs a name, such as 2024-06-30, not {batch!r}.")
+    if not min_likes >= 1:
+        raise InputError(f"--min-likes must be at least 1, not {min_likes}.")
+
+
+def _open(
+    reader: Reader,
+    old: Store | None,
+    likes: dict[str, Any],
+    mutual_friends: bool,
+    items: Any,
+    ratings: Any,
+    features: Any,
+    profiles: Any,
+) -> list[Inputs]:
+    """The tables of likes, of purchases and of features, read as the store's earlier ones were."""
+    liked = open_likes(
+        reader,
+        **likes,
+        sources=old.facts.sources if old else (),
+        readings=old.facts.readings if old else None,
+        may_add=True,
+        mutual_friends=mutual_friends,
+    )
+    bought = open_purchases(reader, items=items, ratings=ratings, readings=liked.readings)
+    described = open_features(
+        reader, features=features, profiles=profiles, readings=bought.readings
+    )
+    return [liked, bought, described]
+
+
+def _open_removals(
+    reader: Reader, inputs: list[Inputs], pages: Any, items: Any, mutual_friends: bool
+) -> list[Inputs]:
+    sources, readings, found = inputs[0].sources, inputs[-1].readings, []
+    if pages is not None:
+        if not sources:
+            raise InputError("The store has no likes for --remove-pages to take out.")
+        likes = partial(open_likes, reader, sources=sources, readings=readings, removing=True)
+        found.append(likes(pages=pages, mutual_friends=mutual_friends))
+    if items is not None:
+        found.append(open_purchases(reader, items=items, readings=readings, removing=True))
+    return found
+
+
+def _check_tables(runs: list[Run], must_have_rows: Sequence[Inputs]) -> None:
+    tables = runs_by_table(runs)
+    filled = {table.place for table in tables}
+    for number, inputs in enumerate(must_have_rows):
+        for table, label in enumerate(inputs.labels):
+            if (number, table) not in filled:
+                raise InputError(f"{label} holds no rows of data, so there is nothing to ingest.")
+    seen: dict[tuple[str, int], str] = {}
+    for table, some in tables.items():
+        same = (table.label, digest_of(some, pairs_only=True))
+        if table.is_file and not table.removing:
+            kinds = {seen.setdefault(same, table.kind), table.kind}
+            if "pages" in kinds and kinds & {"items", "ratings"}:
+                raise InputError(
+                    f"{table.label} is given both as likes and as purchases, so a model would "
+                    "only learn that each item predicts itself. Give it as purchases alone: "
+                    "they inform the lists of the users who made them."
+                )
+
+
+def _announce_sources(known: list[str], sources: list[str]) -> None:
+    for name in sources[len(known) :]:
+        log.warning(
+            f"{name!r} is a new source, with ids of its own. To add to an old one instead, "
+            f"write --pages {known[0]}=FILE."
+        )

@@ -1,4 +1,4 @@
-"""The steps of a counting sort, and the merging of repeated pairs."""
+"""The steps of sorting and merging sparse entries. Their callers check every index."""
 
 import numpy as np
 
@@ -32,17 +32,100 @@ def put(values: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
 
 
 @kernel
-def find_repeats(
-    indptr: np.ndarray, columns: np.ndarray, base: int, seen: np.ndarray, firsts: np.ndarray
-) -> None:
-    """For each entry, find the first entry of its row that has the same column.
+def find_sections(keys: np.ndarray, edges: np.ndarray, out: np.ndarray, counts: np.ndarray) -> None:
+    """For each key, the last of the ascending `edges` that is not above it, or 0. Counts them."""
+    for i in range(len(keys)):
+        low, size = np.uint64(0), np.uint64(len(edges))
+        while size > 1:
+            half = size >> np.uint64(1)
+            low += half * np.uint64(edges[low + half] <= keys[i])
+            size -= half
+        out[i] = low
+        counts[low] += 1
 
-    `seen` starts at -1 and carries over between calls; `base` counts the earlier calls' entries.
-    """
-    for row in range(len(indptr) - 1):
-        for entry in range(indptr[row], indptr[row + 1]):
-            prefetch(seen, columns[min(entry + _AHEAD, len(columns) - 1)])
-            column = np.uint32(columns[entry])
-            if seen[column] < base + indptr[row]:
-                seen[column] = base + entry
-            firsts[entry] = seen[column] - base
+
+@kernel
+def locate(
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    first_row: int,
+    keys: np.ndarray,
+    places: np.ndarray,
+    found: np.ndarray,
+) -> None:
+    """Where each key, row << 32 | column, is or would go in rows whose columns ascend."""
+    for i in range(len(keys)):
+        row, column = (keys[i] >> 32) - first_row, keys[i] & 0xFFFFFFFF
+        low, high = indptr[row], indptr[row + 1]
+        while low < high:
+            middle = (low + high) >> 1
+            if indices[middle] < column:
+                low = middle + 1
+            else:
+                high = middle
+        places[i] = low
+        found[i] = low < indptr[row + 1] and indices[low] == column
+
+
+@kernel
+def splice(
+    old: np.ndarray, places: np.ndarray, effects: np.ndarray, values: np.ndarray, out: np.ndarray
+) -> None:
+    """Copy `old`, with a value inserted (effect 1), replaced (0) or deleted (-1) at each place."""
+    source, target = 0, 0
+    for i in range(len(places) + 1):
+        length = (places[i] if i < len(places) else len(old)) - source
+        for step in range(np.uint64(length)):
+            out[np.uint64(target) + step] = old[np.uint64(source) + step]
+        source += length
+        target += length
+        if i < len(places):
+            if effects[i] >= 0:
+                out[target] = values[i]
+                target += 1
+            source += effects[i] <= 0
+
+
+@kernel
+def sum_values(
+    bounds: np.ndarray,
+    values: np.ndarray,
+    implied: np.ndarray,
+    sums: np.ndarray,
+    still_implied: np.ndarray,
+) -> None:
+    """Add up each run of values. Implied ones count as a single 1, unless some value is above 0."""
+    for run in range(len(bounds) - 1):
+        gains, losses, rounded, some_implied = 0.0, 0.0, 0.0, False
+        for i in range(bounds[run], bounds[run + 1]):
+            if len(implied) and implied[i]:
+                some_implied = True
+                continue
+            value = np.float64(values[i])
+            gains += max(value, 0.0)
+            losses += max(-value, 0.0)
+            rounded += abs(value) * (value != np.floor(value))
+        total = (1.0 if some_implied and gains == 0 else gains) - losses
+        # As float32, 0.1 + 0.2 - 0.3 is not quite 0.
+        sums[run] = total if abs(total) > 1e-6 * rounded else 0.0
+        still_implied[run] = some_implied and gains == 0 and losses == 0
+
+
+@kernel
+def find_members(bits: np.ndarray, numbers: np.ndarray, out: np.ndarray) -> None:
+    """Whether each number's bit is set. The last byte is 0, and stands for all later ones."""
+    for i in range(len(numbers)):
+        byte = min(np.uint64(numbers[i] >> 3), np.uint64(len(bits) - 1))
+        out[i] = bits[byte] >> (numbers[i] & 7) & 1
+
+
+@kernel
+def close_gaps(bits: np.ndarray, before: np.ndarray, numbers: np.ndarray) -> None:
+    """Lower each number by the set bits below it, of which `before` counts those of whole bytes."""
+    for i in range(len(numbers)):
+        byte = min(np.uint64(numbers[i] >> 3), np.uint64(len(bits) - 1))
+        lower, gaps = bits[byte] & ((1 << (numbers[i] & 7)) - 1), before[byte]
+        while lower:
+            lower &= lower - 1
+            gaps += 1
+        numbers[i] -= gaps

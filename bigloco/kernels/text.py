@@ -52,6 +52,8 @@ class Text(NamedTuple):
         return [str(raw[bounds[i] : bounds[i + 1]], "utf-8") for i in range(self.size)]
 
     def take(self, which: np.ndarray) -> "Text":
+        if which.min(initial=0) < 0:
+            raise IndexError(f"There is no string number {which.min()}.")
         starts = self.offsets[which]
         offsets = offsets_of(self.offsets[1:][which] - starts)
         taken = Text(offsets, np.empty(offsets[-1], np.uint8))
@@ -89,7 +91,7 @@ def _home(slots: np.ndarray, word: Any) -> Any:
 
 @kernel
 def place(slots: np.ndarray, entries: np.ndarray) -> None:
-    """Put entries into a table. An entry is the top half of a hash, then its number plus one."""
+    """Put entries into a table. An entry is half of a hash, then its number plus one."""
     for i in range(len(entries)):
         prefetch(slots, _home(slots, entries[min(i + _AHEAD, len(entries) - 1)]))
         if entries[i]:
@@ -162,3 +164,18 @@ def look_up(
             slots[at] = tag << _HALF | np.uint64(size)
         out[i] = number
     return size
+
+
+@kernel
+def digest_pairs(
+    left: np.ndarray, right: np.ndarray, values: np.ndarray, times: np.ndarray, out: np.ndarray
+) -> None:
+    """Add to `out` a hash of each pair of hashes, and one of the pair with its value and time."""
+    for i in range(len(left)):
+        word = mix(mix(left[i]) + right[i])
+        out[0] += word
+        if len(values):
+            word = mix(word + np.uint64(values[i]))
+        if len(times):
+            word = mix(word ^ times[i])
+        out[1] += word

@@ -41,8 +41,8 @@ class StoreFacts(Struct, frozen=True, kw_only=True):
     lineage: list[str]
     #: The number of likes when the pages were last numbered by popularity.
     ordered_at: int
-    #: A checksum of what the last ingest read.
-    last_input: int
+    #: A hash of the rows of each ingested table, under itself or under a hash of its name.
+    batches: dict[str, str] = field(default_factory=dict)
     #: How each source was read, by its name.
     readings: dict[str, Reading] = field(default_factory=dict)
 

@@ -56,18 +56,18 @@ class Ids:
             for start in range(0, self._size, _STEP):
                 offsets = self.text.offsets[start : start + _STEP + 1]
                 numbers = np.arange(start + 1, start + len(offsets), dtype=np.uint64)
-                kernels.place(slots, Text(offsets, self._text.data).hashes() >> 32 << 32 | numbers)
+                kernels.place(slots, Text(offsets, self._text.data).hashes() << 32 | numbers)
             self._slots = slots
         return self._slots
 
     def drop_index(self) -> None:
         self._slots = None
 
-    def find(self, text: Text, space: int = 0) -> np.ndarray:
-        """The number of each id, or -1."""
-        return self._look_up(text, space, add=False)
+    def find(self, text: Text, space: int = 0, hashes: np.ndarray | None = None) -> np.ndarray:
+        """The number of each id, or -1. Pass `text.hashes()` if they are at hand."""
+        return self._look_up(text, space, hashes, add=False)
 
-    def add(self, text: Text, space: int = 0) -> np.ndarray:
+    def add(self, text: Text, space: int = 0, hashes: np.ndarray | None = None) -> np.ndarray:
         """The number of each id; new ones are numbered as they come."""
         size = self._size + text.size
         if size > MAX_IDS:
@@ -83,12 +83,18 @@ class Ids:
         if len(old := self.index()) < size * _SLOTS_PER_ID:
             self._slots = np.zeros(int(size * _SLOTS_PER_ID * 1.7) + 1, np.uint64)
             kernels.place(self._slots, old)
-        return self._look_up(text, space, add=True)
+        return self._look_up(text, space, hashes, add=True)
 
-    def _look_up(self, text: Text, space: int, *, add: bool) -> np.ndarray:
+    def _look_up(
+        self, text: Text, space: int, hashes: np.ndarray | None, *, add: bool
+    ) -> np.ndarray:
         numbers = np.empty(text.size, np.int32)
+        # The table goes by the low half of a hash, as ids are partitioned by the high half.
+        words = (text.hashes() if hashes is None else hashes) << 32
+        if len(words) != text.size:
+            raise IndexError(f"There are {len(words)} hashes for {text.size} ids.")
         table = (self.index(), self._text, self._spaces, self._size)
-        self._size = kernels.look_up(*table, text, text.hashes(), space, add, numbers)
+        self._size = kernels.look_up(*table, text, words, space, add, numbers)
         return numbers
 
     def save(self, folder: Location) -> "StoredIds":

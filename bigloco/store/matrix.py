@@ -175,7 +175,7 @@ class MatrixWriter:
     """Writes a matrix from its first row to its last."""
 
     def __init__(self, location: Location, columns: int, fields: list[str]) -> None:
-        self._location, self._columns = location, columns
+        self._columns = columns
         self._fields = {field: ArrayWriter(location / field, FIELDS[field]) for field in fields}
         self._indptr = ArrayWriter(location / "indptr", np.int64)
         self._indptr.append(np.zeros(1, np.int64))
@@ -197,11 +197,18 @@ class MatrixWriter:
         indptr = self._indptr.close()
         end = (len(indptr) - 1, len(fields["indices"]))
         marks = np.array(self._marks + [end] * (end != self._marks[-1]), np.int64)
+        matrix = Matrix(self._columns, indptr, fields, marks)
         if writing:
-            blocks = write_array(self._location / "blocks", marks.ravel())
-            writing.add(indptr, blocks, *fields.values())
-            writing.describe_matrix(self._location, (end[0], self._columns))
-        return Matrix(self._columns, indptr, fields, marks)
+            add_matrix(writing, matrix)
+        return matrix
+
+
+def add_matrix(writing: Transaction, matrix: Matrix) -> None:
+    """Make a matrix whose arrays lie in a transaction's folder a part of that transaction."""
+    location = matrix.indptr.location.parent
+    blocks = write_array(location / "blocks", matrix.marks.ravel())
+    writing.add(matrix.indptr, blocks, *matrix.fields.values())
+    writing.describe_matrix(location, (matrix.rows, matrix.columns))
 
 
 def write_block(

@@ -107,7 +107,10 @@ class Store:
 
         chunks = (tuple(np.diff(matrix.marks[:, 0]).tolist()), (matrix.columns,))
         meta = sparse.zeros((0, 0), dtype=np.float32)
-        return dask.array.map_blocks(read, chunks=chunks, dtype=np.float32, meta=meta)
+        lazy: dask.array.Array = dask.array.map_blocks(
+            read, chunks=chunks, dtype=np.float32, meta=meta
+        )
+        return lazy
 
     def to_zarr(self) -> "zarr.Group":
         """The store's arrays, read-only, as the zarr library sees them."""

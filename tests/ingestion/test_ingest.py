@@ -39,7 +39,6 @@ rows = st.lists(
 @given(st.lists(rows, min_size=1, max_size=3))
 def test_appends_equal_one_ingest_and_follow_the_rules_for_repeats(tmp_path_factory, batches):
     store, sums, latest = tmp_path_factory.mktemp("append") / "data.zarr", {}, {}
-    batches = [batch for n, batch in enumerate(batches) if batch not in batches[:n]]
     for n, batch in enumerate(batches):
         table = dict(zip(("user", "item", "rating", "time"), zip(*batch, strict=True), strict=True))
         bigloco.ingest(
@@ -47,6 +46,7 @@ def test_appends_equal_one_ingest_and_follow_the_rules_for_repeats(tmp_path_fact
             bigloco.Source(table, columns="page=item,value=rating"),
             ratings=table,
             append=n > 0,
+            batch=f"night {n}",
         )
         for user, item, value, time in batch:
             key = (str(user), str(item))
@@ -70,13 +70,12 @@ def test_retrying_an_append_does_not_add_values_twice(store, min_likes):
         assert pairs(store) == expected
 
 
-def test_only_the_very_same_command_is_a_retry(store, caplog):
+def test_a_repeated_table_is_skipped_and_the_others_are_read(store, caplog):
     plays = bigloco.Source({**LIKES, "plays": [1, 2, 3]}, columns="value=plays")
     bigloco.ingest(store, plays)
-    assert bigloco.ingest(store, plays, ITEMS, append=True)["purchases"] == 1
-    for _ in range(2):
-        bigloco.ingest(store, LIKES, append=True)
-    assert pairs(store)["a", "p"] == 2
+    result = bigloco.ingest(store, plays, ITEMS, append=True)
+    assert (result["purchases"], result["repeated_tables"]) == (1, ["the dict"])
+    assert pairs(store)["a", "p"] == 1
     assert bigloco.ingest(store, forget=["b", "nobody"])["users"] == 1
     assert "['nobody']" in caplog.text
     with pytest.raises(InputError, match="Name the source"):

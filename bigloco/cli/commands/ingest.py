@@ -12,7 +12,7 @@ from bigloco.cli.text import Result, cell, counted
 
 def describe_store(result: Result) -> Iterator[str]:
     yield (
-        counted(result, "users", "pages", "likes", "items", "purchases", "ratings")
+        counted(result, "users", "pages", "likes", "items", "purchases", "ratings", "features")
         or "It is empty."
     )
     yield (
@@ -27,6 +27,8 @@ def _show(result: Result) -> Iterator[str]:
     yield from describe_inputs(result)
     if dropped := counted(result, "forgotten_users", "pruned_pages", "pruned_likes"):
         yield f"Left out: {dropped}."
+    for label in result["repeated_tables"]:
+        yield f"Skipped, as the store has had it before: {cell(label)}"
     yield f"Store {cell(result['store'])}"
     yield from describe_store(result)
 
@@ -40,6 +42,7 @@ command = define(
         "Main options": [
             parameters.store,
             tables.likes,
+            tables.profiles,
             table("items", "Purchases, as (user, item) rows.", roles="user, item, value, time"),
             table(
                 "ratings",
@@ -48,8 +51,23 @@ command = define(
             ),
             click.option("--append", is_flag=True, help="Add to the store."),
         ],
+        "Describing items": [tables.item_metadata],
         "Changing a store": [
             click.option("--overwrite", is_flag=True, help="Replace the store."),
+            click.option(
+                "--batch",
+                metavar="NAME",
+                help="Name these tables, so that the same rows under a new name count again.",
+            ),
+            table(
+                "remove-pages",
+                "Likes to take out, as (user, page) rows.",
+                many=True,
+                roles="user, page",
+            ),
+            table(
+                "remove-items", "Purchases to take out, as (user, item) rows.", roles="user, item"
+            ),
             table("forget", "Users to remove from the store for good.", roles="user"),
             click.option(
                 "--min-likes",
