@@ -2,7 +2,9 @@
 
 import json
 from contextlib import suppress
-from functools import partial
+from functools import partial, reduce
+from operator import truediv
+from pathlib import PurePosixPath
 from typing import Literal, TypedDict, Unpack, cast
 
 import msgspec
@@ -13,15 +15,11 @@ from bigloco.model.stored import StoredModel
 from bigloco.runtime.executor import Resources, open_runtime
 from bigloco.runtime.location import Location, PathLike
 from bigloco.store.arrays import Array
-from bigloco.store.snapshot import metadata_files, pinned
+from bigloco.store.snapshot import MANIFEST, pinned
 from bigloco.store.store import Store
 
 _CHUNKS_PER_TASK = 64
 _MOST_NAMED = 20
-_DESCRIBING = (
-    "zarr_format", "node_type", "shape", "data_type", "chunk_grid", "chunk_key_encoding",
-    "fill_value", "codecs",
-)  # fmt: skip
 
 
 class _Stored(TypedDict):
@@ -85,10 +83,10 @@ def verify(path: PathLike, **resources: Unpack[Resources]) -> Verification:
     with pinned(path) as snapshot, open_runtime(reads=[snapshot.folder], **resources) as runtime:
         runtime = runtime.narrowed(0, 0, "Verifying")
         arrays = snapshot.arrays().values()
-        files = metadata_files(
-            {}, {name: one.metadata() for name, one in snapshot.arrays().items()}
-        )
-        tasks = [partial(_check_metadata, snapshot.folder / name, files[name]) for name in files]
+        tasks = [partial(_check_metadata, array.location, array) for array in arrays]
+        groups = {group for name in snapshot.arrays() for group in PurePosixPath(name).parents}
+        folders = [reduce(truediv, group.parts, snapshot.folder) for group in sorted(groups)]
+        tasks += [partial(_check_metadata, folder, None) for folder in folders]
         tasks += [
             partial(_check_chunks, array, first)
             for array in arrays
@@ -103,11 +101,12 @@ def verify(path: PathLike, **resources: Unpack[Resources]) -> Verification:
     return {"kind": snapshot.kind, "path": snapshot.root.url, "ok": True, "chunks": chunks}
 
 
-def _check_metadata(file: Location, expected: bytes) -> list[str]:
-    """Only other programs read these files, but they need them."""
-    with suppress(FileNotFoundError, ValueError, AttributeError):
-        found, wanted = json.loads(file.read()), json.loads(expected)
-        if all(found.get(key) == wanted.get(key) for key in _DESCRIBING):
+def _check_metadata(folder: Location, array: Array | None) -> list[str]:
+    """That of an array, or else of a group. Only other programs read it, but they need it."""
+    file = folder / MANIFEST
+    with suppress(FileNotFoundError, ValueError, LookupError, TypeError, AttributeError):
+        found = json.loads(file.read())
+        if array.is_described_by(found) if array is not None else found["node_type"] == "group":
             return []
     return [f"The metadata {file} is lost or altered. Restore a copy, or ingest or fit again."]
 

@@ -55,11 +55,11 @@ class Snapshot:
 
     @property
     def kind(self) -> str:
-        return self.manifest["kind"]
+        return str(self.manifest["kind"])
 
     @property
     def generation(self) -> str:
-        return self.manifest["generation"]
+        return str(self.manifest["generation"])
 
     @property
     def folder(self) -> Location:
@@ -68,7 +68,8 @@ class Snapshot:
     @property
     def facts(self) -> dict[str, Any]:
         """What the store or model says about itself."""
-        return self.manifest["facts"]
+        facts: dict[str, Any] = self.manifest["facts"]
+        return facts
 
     def __contains__(self, name: str) -> bool:
         return name in self.manifest["arrays"]

@@ -89,7 +89,7 @@ class Transaction:
     def carry_over(self, names: list[str]) -> None:
         """Keep arrays of the previous generation as they are."""
         assert self.previous
-        pairs = []
+        pairs: list[tuple[Location, Location]] = []
         for name in names:
             source = self.previous.array(name)
             target = replace(source, location=self.folder / name)
