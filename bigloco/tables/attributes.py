@@ -6,9 +6,9 @@ from typing import get_args
 
 from bigloco.errors import InputError
 from bigloco.store.readings import AttributeKind, Layout
-from bigloco.tables.looks import Look
+from bigloco.tables.looks import columns_of
 from bigloco.tables.parts import File
-from bigloco.tables.roles import is_index, require_column
+from bigloco.tables.roles import require_column
 from bigloco.tables.schema import plain, untyped
 from bigloco.tables.table import Table
 
@@ -37,17 +37,13 @@ def usable_columns(table: Table, file: File, owner: int) -> tuple[dict[str, int]
     """The position of each column that may make pages, and why the others do not."""
     listed, kinds = choices(table, file)
     wanted, left_out = {}, {}
-    for at, name in enumerate(attribute_names(file)):
+    for column, name in zip(columns_of(file), attribute_names(file), strict=True):
+        at, is_named = column.at, column.at in listed or column.at in kinds
         if at == owner:
             continue
-        if kinds.get(at) == "skip" or (listed and at not in {*listed, *kinds}):
+        if kinds.get(at) == "skip" or (listed and not is_named):
             left_out[name] = "not chosen"
-        elif (
-            file.names
-            and is_index(file.names[at])
-            and at not in {*listed, *kinds}
-            and not Look(file.sample[at]).has_words
-        ):
+        elif column.is_index and not is_named and not column.has_words:
             left_out[name] = "row numbers"
         elif name in wanted:
             raise InputError(f"{file.label} has two columns named {name!r}. Rename one.")

@@ -14,7 +14,7 @@ from bigloco.tables import cells
 from bigloco.tables.attributes import aim, choices, usable_columns
 from bigloco.tables.cells import as_arrow, filled, is_list, texts
 from bigloco.tables.checking import Batch
-from bigloco.tables.looks import MANY_ROWS, Look
+from bigloco.tables.looks import MANY_ROWS, Column
 from bigloco.tables.parts import SAMPLE_ROWS, Report
 from bigloco.tables.profiles import MISSING, NO, YES, canonical, members, numbers_of
 from bigloco.tables.schema import names_an_id, plain, usual_role
@@ -156,8 +156,8 @@ def _attribute(
     known = sample.filter(
         as_arrow(~cells.matches(sample, f"(?i)^({'|'.join(map(re.escape, MISSING))})$"))
     )
-    look = Look(texts(sorted(words)[:: max(len(words) // SAMPLE_ROWS, 1)]))
-    is_dated = Look(known[:SAMPLE_ROWS]).other_than_ids == "times" or (
+    look = Column(texts(sorted(words)[:: max(len(words) // SAMPLE_ROWS, 1)]))
+    is_dated = Column(known[:SAMPLE_ROWS]).other_than_ids == "times" or (
         usual_role(name) == "time" and look.may_be_times
     )
     if kind == "date" or (not kind and (is_dated or pa.types.is_temporal(stored))):

@@ -104,10 +104,8 @@ def open_purchases(
     }
     for kind, (data, roles) in kinds.items():
         name = roles.option
-        if removing:
-            name = name if name in found.readings else schema.RATINGS.option
-            roles = _for_removal(schema.ITEMS, "--remove-items")
-        for one in _open(found, data, roles, [name]):
+        roles = _for_removal(schema.ITEMS, "--remove-items") if removing else roles
+        for one in _open(found, data, roles, [name, schema.RATINGS.option]):
             found.add(_examine(found, one, roles, name, remember=not removing), kind, 0)
     return found
 
@@ -165,8 +163,11 @@ def _space(sources: list[str], name: str, source: Source, option: str, may_add: 
 
 def _examine(found: Inputs, opened: Opened, roles: Schema, name: str, remember: bool) -> Table:
     """Settle how a table of pairs is read, going by its source's reading."""
-    first = found.readings.get(name)
-    earlier = None
+    first, earlier = found.readings.get(name), None
+    if not first and name == schema.ITEMS.option and (rated := found.readings.get("--ratings")):
+        # Purchases may come from the table that the ratings did.
+        same = opened.first and opened.first.names and opened.first.names == rated.header
+        earlier = rated if same else None
     # Pairs for a source of profiles are written as column=value, and owe nothing to its table.
     if first and not first.profile:
         # Friends may also be given as pages.

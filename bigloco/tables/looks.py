@@ -1,15 +1,20 @@
 """What the first cells of a column look like, in the same words for every format."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
 import pyarrow as pa
 
 from bigloco.tables.cells import is_list, to_text
+from bigloco.tables.parts import File
+from bigloco.tables.schema import names_an_id, plain, usual_role
 
 #: Fewer rows than this can count up, or be ones and zeros, by chance.
 MANY_ROWS = 20
+#: What tools call the column that numbers the rows.
+_INDEXES = ("", "index", "row", "unnamed0", "unnamed01", "indexlevel0", "nulldaskindex")
 _NUMBER = r"[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]\d+)?"
 _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE = (
@@ -23,9 +28,38 @@ _NUMBERED_TIME = (
 )
 
 
-@dataclass(frozen=True)
-class Look:
+@dataclass(frozen=True, eq=False)
+class Column:
     column: pa.Array
+    at: int = 0
+    #: None where the file has no header.
+    heading: str | None = None
+    #: Whether it is only there for a filter, or comes from a folder's name.
+    is_incidental: bool = False
+
+    def __str__(self) -> str:
+        return repr(self.name) if self.name else f"column {self.at + 1}"
+
+    @property
+    def name(self) -> str:
+        return self.heading or ""
+
+    @property
+    def role(self) -> str | None:
+        """The role for which its name is a usual one."""
+        return usual_role(self.name)
+
+    @property
+    def names_an_id(self) -> bool:
+        return names_an_id(self.name)
+
+    @property
+    def is_index(self) -> bool:
+        return self.heading is not None and plain(self.heading) in _INDEXES
+
+    @property
+    def is_blank(self) -> bool:
+        return not self.cells and not is_list(self.column)
 
     @cached_property
     def cells(self) -> list[str]:
@@ -87,3 +121,12 @@ class Look:
         if self._mostly("(?i:true|false)", 1) or (mixed and self._mostly(r"[01](\.0)?", 1)):
             return "flags"
         return None
+
+
+def columns_of(file: File, tested: Collection[int] = ()) -> list[Column]:
+    """The columns in `tested` serve a filter."""
+    stored = file.width - len(file.constants)
+    return [
+        Column(cells, at, file.names[at] if file.names else None, at in tested or at >= stored)
+        for at, cells in enumerate(file.sample)
+    ]

@@ -36,6 +36,7 @@ _SPECIAL = {
     "known": ["known", "knownpurchases"],
 }
 ID_ROLES = ("user", "page", "friend", "item", "id", "feature", "group")
+MEASURES = ("time", "value", "rating")
 #: The optional roles that go by their usual names. The others must be named.
 FOUND_BY_NAME = ("time", "rank", "score", "fold", "known")
 #: RecBole's `user_id:token`, and its like.
@@ -96,7 +97,7 @@ class Schema:
     def advice(self) -> str:
         """How to settle a doubt about the columns."""
         roles = ",".join(f"{role}=COLUMN" for role in self.required)
-        return f"Name its columns: {self.option}-columns {roles}"
+        return f"Rearrange it, or name its columns: {self.option}-columns {roles}"
 
     def rank(self, name: str, role: str) -> int | None:
         """Between friends, the user may also be named as where a link comes from."""

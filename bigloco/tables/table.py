@@ -131,7 +131,7 @@ def _plan(
     if not source.where and lacking:
         conditions = [one for one in conditions if one not in lacking]
     tested = [require_column(one.column, file) for one in conditions]
-    positions = find_roles(file, schema, chosen, earlier, tested)
+    positions = find_roles(file, schema, chosen, before, tested)
     spare = [at for at in range(file.width) if at not in positions.values()]
     new = [at for at in spare if file.heading(at) not in (before.header or []) and at not in tested]
     if not source.where and lacking and (new or same_table):
@@ -140,7 +140,7 @@ def _plan(
             f"{lacking[0].column!r}. Pass {schema.option}-where with a filter, or with `none`."
         )
     columns: dict[str, str | int] = {
-        role: "" for role, column in {**before.columns, **chosen}.items() if column == ""
+        role: "" for role in schema.optional if {**before.columns, **chosen}.get(role) == ""
     }
     columns |= {role: file.heading(at) for role, at in positions.items()}
     heading = str(columns.get(schema.listed or "", ""))
