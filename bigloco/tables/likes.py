@@ -95,8 +95,13 @@ def open_purchases(
     ratings: Any = None,
     readings: Mapping[str, Reading] | None = None,
     removing: bool = False,
+    rated_items: bool = False,
 ) -> Inputs:
-    """Tables of purchases and of ratings. With `removing`, `items` lists pairs to take out."""
+    """Tables of purchases and of ratings.
+
+    With `removing`, `items` lists pairs to take out. With `rated_items`, a table in `items` that
+    has a column of ratings is read as one of ratings.
+    """
     found = Inputs(reader, [], dict(readings or {}))
     kinds: dict[Kind, tuple[Any, Schema]] = {
         "items": (items, schema.ITEMS),
@@ -106,7 +111,11 @@ def open_purchases(
         name = roles.option
         roles = _for_removal(schema.ITEMS, "--remove-items") if removing else roles
         for one in _open(found, data, roles, [name, schema.RATINGS.option]):
-            found.add(_examine(found, one, roles, name, remember=not removing), kind, 0)
+            if rated_items and kind == "items" and _has_ratings(one, found.readings):
+                rated = replace(schema.RATINGS, option=roles.option)
+                found.add(_examine(found, one, rated, "--ratings", remember=False), "ratings", 0)
+            else:
+                found.add(_examine(found, one, roles, name, remember=not removing), kind, 0)
     return found
 
 
@@ -137,6 +146,17 @@ def name_sources(tables: Any, sources: Sequence[str]) -> list[tuple[Source, int]
         (one, _space(list(sources), name, one, option, may_add=False))
         for one, name in zip(listed, names, strict=True)
     ]
+
+
+def _has_ratings(opened: Opened, readings: Mapping[str, Reading]) -> bool:
+    file, chosen = opened.first, opened.source.chosen_columns()
+    rated = readings.get("--ratings", Reading(columns={}))
+    if not file or {"value", "rating"}.intersection(chosen):
+        return bool(chosen.get("rating"))
+    if not file.names:
+        return not rated.header and file.width == rated.width
+    own = schema.plain(str(rated.columns.get("rating")))
+    return any(schema.usual_role(n) == "rating" or schema.plain(n) == own for n in file.names)
 
 
 def _for_removal(roles: Schema, option: str) -> Schema:

@@ -35,7 +35,7 @@ class Assignment:
     def ask(self, role: str, candidates: list[Column], why: str = "", more: str = "") -> InputError:
         *others, last = map(str, candidates[:12])
         either = f"either {', '.join(others)} or {last}" if others else last
-        example = next((one for one in candidates if one.names_an_id), candidates[0])
+        example = min(candidates, key=lambda one: (not one.names_an_id, one.is_unique))
         return InputError(
             f"In {self.file.label}, {why}{either} could be the {role}. Say which, as in "
             f"{self.schema.option}-columns {role}={example.name or example.at + 1}{more}"

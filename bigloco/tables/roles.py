@@ -57,8 +57,9 @@ def find_roles(
     for role in (role for role in remembered if role not in settled):
         _replace_lost(state, role, earlier)
     # Ratings often come as user, item, rating, time.
-    if "rating" in state.found and not file.names and file.width == 4 and "time" not in settled:
-        state.found |= {"time": one for one in state.free if one.at == 3 and one.may_be_times}
+    has_fourth = "rating" in state.found and not file.names and state.free == state.columns[3:4]
+    if has_fourth and state.free and state.free[0].may_be_times and "time" not in settled:
+        state.found["time"] = state.free[0]
     if "answer" in schema.optional and file.names and not settled & {schema.listed, "answer"}:
         _refuse_answers(state, schema.required[1])
     return {role: state.found[role].at for role in roles if role in state.found}
