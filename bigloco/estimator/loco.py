@@ -1,5 +1,6 @@
 """The estimator itself."""
 
+import sys
 from collections.abc import Sequence
 from inspect import signature
 from numbers import Integral
@@ -27,6 +28,17 @@ from bigloco.store.wanted import wanted_purchases
 
 class NotFittedError(BiglocoError, ValueError, AttributeError):
     """The estimator was used before `fit`."""
+
+
+def _not_fitted() -> NotFittedError:
+    """In a program that uses scikit-learn, it is that library's error as well."""
+    theirs = [
+        sys.modules[name].NotFittedError for name in {"sklearn.exceptions"} & set(sys.modules)
+    ]
+    error: NotFittedError = type("NotFittedError", (NotFittedError, *theirs), {})(
+        "This LoCo is not fitted yet. Call fit first."
+    )
+    return error
 
 
 class _Settings:
@@ -210,7 +222,7 @@ class LoCo:
     def _inputs(self, X: Any, items: Any) -> tuple[Inputs, Block]:
         """What the model reads, and the items that it must leave out."""
         if not hasattr(self, "model_"):
-            raise NotFittedError("This LoCo is not fitted yet. Call fit first.")
+            raise _not_fitted()
         model = self.model_
         if not is_store(X):
             block, pages = Wide.of(X, "X").block(self.n_features_in_, self._names[0]), self._pages

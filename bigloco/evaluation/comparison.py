@@ -18,7 +18,6 @@ from bigloco.evaluation.summary import Run
 from bigloco.methods.registry import method_named, warn_of_unused
 from bigloco.model.facts import Settings
 from bigloco.runtime import budget
-from bigloco.runtime.executor import Runtime
 from bigloco.training.data import Training
 from bigloco.training.method import Method
 from bigloco.training.train import train
@@ -58,6 +57,12 @@ def methods_for(names: Sequence[str], data: Training, split: str) -> list[type[M
     return methods
 
 
+def traced_method(methods: list[type[Method[Config]]], split: str) -> str | None:
+    """Whose variety the report plots: loco's, or else the first that knows the test users."""
+    names = [one.name for one in methods[1:] if split == "ratings" or "user" not in one.inputs]
+    return "loco" if "loco" in names else next(iter(names), None)
+
+
 @dataclass
 class Comparison:
     data: Training
@@ -65,8 +70,8 @@ class Comparison:
     lists: dict[str, Lists]
     #: For every method but the baseline.
     variety: float = 0.0
-    #: Whether to trace the first method's variety. It is done once, while its model is at hand.
-    traces_variety: bool = False
+    #: Whose variety to trace. It is done once, while the model is at hand.
+    traced: str | None = None
     variety_curve: VarietyCurve | None = None
     _baseline: ModelRanker | None = None
 
@@ -120,13 +125,9 @@ class Comparison:
             tallies[None].metrics |= rating_errors(plain, fold.ratings, runtime)
         if is_baseline:
             self._baseline = ranker
-        elif self.traces_variety and not (fold.held_out.known and "user" in method.inputs):
-            self._trace(method.name, ranker, fold, runtime)
+        elif method.name == self.traced and self._baseline and not self.variety_curve:
+            self.variety_curve = variety_curve(method.name, ranker, self._baseline, fold, runtime)
         return Run(tallies, fitted.settings, fitted.tuning_seconds, fitted.fit_seconds)
-
-    def _trace(self, name: str, ranker: ModelRanker, fold: Fold, runtime: Runtime) -> None:
-        if self._baseline and not self.variety_curve:
-            self.variety_curve = variety_curve(name, ranker, self._baseline, fold, runtime)
 
     def _refitted(self, method: type[Method[Config]], fold: Fold, judge: Judge) -> Run:
         """A warm model knows a user only by training on them, so each length needs its own fit.

@@ -103,5 +103,5 @@ def _labels(
             names = read_names(reader, table, option, ids, space).to_list()
             labels = [name or label for name, label in zip(names, labels, strict=True)]
     if kind == "pages" and len(sources := store.facts.sources) > 1:
-        labels = [f"{one} ({sources[n]})" for one, n in zip(labels, ids.spaces, strict=True)]
+        labels = [f"{sources[n]}: {one}" for one, n in zip(labels, ids.spaces, strict=True)]
     return dict(zip(numbers.tolist(), labels, strict=True))

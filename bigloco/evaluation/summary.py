@@ -132,9 +132,9 @@ def verdict(records: list[Record], baseline: Record, metric: str = MAP) -> tuple
     if not rivals:
         return baseline.name, f"Only {baseline.name} was run, so there is nothing to compare."
     top, found = rivals[0], rivals[0].lift(baseline, metric)
-    subject = top.name if len(rivals) == 1 else f"{top.name}, the best of {len(rivals)},"
+    subject = top.name if len(rivals) == 1 else f"Even the best, {top.name},"
     claim = {
-        "better": f"{subject} beats {baseline.name}",
+        "better": f"{top.name} beats {baseline.name}",
         "worse": f"{subject} is worse than {baseline.name}",
         "unclear": f"{subject} cannot be told apart from {baseline.name} on these users",
     }[found["outcome"]]
@@ -143,7 +143,9 @@ def verdict(records: list[Record], baseline: Record, metric: str = MAP) -> tuple
     if len(rivals) > 1 and found["outcome"] == "better":
         lead = top.lift(rivals[1], metric)
         sure = (
-            "It also beats {}" if lead["outcome"] == "better" else "Its lead over {} may be chance"
+            "It also beats the next best, {}"
+            if lead["outcome"] == "better"
+            else "Its lead over {} may be chance"
         )
         sentences.append(f"{sure.format(rivals[1].name)}, with {lift_in_words(lead)}.")
     best = top if found["score"] > found["other_score"] else baseline

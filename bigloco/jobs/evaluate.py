@@ -14,7 +14,13 @@ from bigloco.errors import BudgetError, InputError
 from bigloco.evaluation import examples as example_users
 from bigloco.evaluation import splits, tables
 from bigloco.evaluation.by_time import Untimed, by_time
-from bigloco.evaluation.comparison import Comparison, baseline_of, methods_for, usual_methods
+from bigloco.evaluation.comparison import (
+    Comparison,
+    baseline_of,
+    methods_for,
+    traced_method,
+    usual_methods,
+)
 from bigloco.evaluation.curves import rank_curve
 from bigloco.evaluation.judging import Judge
 from bigloco.evaluation.lists import Lists, fair_metric, named_tables, read_lists
@@ -111,7 +117,8 @@ def evaluate(
         theirs = read_lists(named, data.store, reader, runtime, split == "history")
         _check_folds_are_named(theirs, split, min(folds, run_folds or folds))
         untimed = Untimed.of(data) if split == "time" else Untimed([])
-        comparison = Comparison(data, methods, theirs, variety, traces_variety="report" in targets)
+        traced = traced_method(methods, split) if "report" in targets else None
+        comparison = Comparison(data, methods, theirs, variety, traced)
         judge = Judge(
             data.count("users"),
             data.count("items"),

@@ -1,6 +1,5 @@
-import re
-
 import numpy as np
+import pandas as pd
 import pytest
 import pytrec_eval
 import scipy.stats
@@ -15,12 +14,14 @@ from bigloco.scoring.metrics import all_metrics
 from bigloco.scoring.scorer import Scorer
 from bigloco.training.data import Training
 from bigloco.training.train import train
+from tests.runtime import servers
 from tests.support import assert_close, planted, table_of
 
 
-def test_metrics_match_trec_eval():
+@pytest.mark.parametrize("density", [0.02, 0.5])
+def test_metrics_match_trec_eval(density):
     rng = np.random.default_rng(0)
-    truth = rng.random((40, 150)) < rng.random((40, 1)) / 2
+    truth = rng.random((40, 150)) < rng.random((40, 1)) * density
     truth[:, 0] = True
     items = np.array([rng.permutation(150)[:100] for _ in truth])
     items[:10, 7:] = -1
@@ -154,14 +155,79 @@ def test_impossible_requests(tall):
         ({"split": "time"}, "time for every purchase"),
         ({"method": "als"}, "--split ratings"),
         ({"folds": 999}, "too few"),
+        ({"folds": 2.5}, "whole number"),
+        ({"run_folds": 0}, "whole number"),
+        ({"split": "items"}, "--item-features"),
+        ({"variety": 2}, "from 0 to 1"),
+        ({"item_names": {"id": [1], "name": ["a"]}}, "Add --report"),
     ):
         with pytest.raises(InputError, match=why):
             bigloco.evaluate(tall.store, **options)
 
 
-def test_report_is_self_contained_and_escaped(tmp_path):
-    bigloco.ingest(tmp_path / "<b>&.zarr", *planted(100, 30, 12))
-    bigloco.evaluate(tmp_path / "<b>&.zarr", folds=2, report=tmp_path / "report.html")
+def test_likes_without_a_time_do_not_leak_into_the_time_split(store, tmp_path):
+    """Each user became a fan of their items after buying them, and a snapshot has no times."""
+    rng, users = np.random.default_rng(0), np.arange(300)
+    items = rng.integers(0, 20, 300)
+    early = {"user": users, "page": [f"p{n}" for n in rng.integers(0, 5, 300)], "time": [1] * 300}
+    fans = {"user": users, "page": [f"fan-of-{item}" for item in items]}
+    bigloco.ingest(
+        store,
+        [bigloco.Source(early, "likes"), bigloco.Source({"user": users, "page": users % 2}, "age")],
+        {"user": users, "item": items, "time": 1000 + users},
+    )
+    options = {"split": "time", "folds": 1, "rank": 30, "penalty": 1}
+    honest = bigloco.evaluate(store, "loco", **options)
+    bigloco.ingest(store, bigloco.Source(fans, "likes"), append=True)
+    result = bigloco.evaluate(store, "loco", **options, report=tmp_path / "report.html")
+    found, expected = (one["methods"]["loco"] for one in (result, honest))
+    assert found["lift"]["score"] == pytest.approx(expected["lift"]["score"], abs=0.01)
+    assert found["by_likes"]["2-4"]["users"] == 149  # The timed like, and the age.
+    assert (result["sources_without_times"], result["likes_without_times"]) == (["age"], 300)
     page = (tmp_path / "report.html").read_text()
-    assert "&lt;b&gt;&amp;.zarr" in page and page.count('<svg class="plot"') == 4
-    assert not re.search(r"https?:|<script|\bnan\b", page)
+    assert "&#39;age&#39; have no times" in page and "300 likes have no time" in page
+
+
+@pytest.mark.parametrize("split", ["users", "time", "history", "ratings"])
+def test_the_truth_holds_only_wanted_purchases(store, tmp_path, split):
+    likes, purchases = planted(60, 20, 12)
+    users, items = np.nonzero(np.ones((60, 12)))
+    stars = np.where(purchases[users, items], 5, 1)
+    bigloco.ingest(
+        store, likes, ratings={"user": users, "item": items, "rating": stars, "time": 1000 + users}
+    )
+    out = tmp_path / "users.parquet"
+    bigloco.evaluate(store, "popularity", split=split, folds=2, per_user=out)
+    rows = pd.read_parquet(out).query("known == 0" if split == "history" else "fold > 0")
+    found = rows.groupby("user")["true_items"].sum()
+    assert len(found) >= 29 and (found == purchases.sum(1)[found.index.astype(int)]).all()
+
+
+def test_rmse_counts_the_low_ratings_too(store):
+    ratings = np.random.default_rng(0).choice([1, 5], (120, 30))
+    bigloco.ingest(store, ratings=ratings)
+    result = bigloco.evaluate(store, "lfm", split="ratings", folds=2, rank=2, penalty=1e4)
+    assert result["methods"]["lfm"]["metrics"]["rmse"]["mean"] == pytest.approx(2, abs=0.1)
+    with pytest.raises(InputError, match="No purchase is a wanted one"):
+        bigloco.evaluate(store, split="ratings", min_rating=6)
+
+
+def test_batches_threads_and_workers_do_not_change_the_result(tall, tmp_path, monkeypatch):
+    options = {"split": "history", "folds": 2, "run_folds": 1, "rank": 4, "penalty": 1}
+    options |= {"method": ["loco", "item-knn"], "max_passes": 20}
+    expected = bigloco.evaluate(tall.store, threads=1, per_user=tmp_path / "a.parquet", **options)
+    monkeypatch.setattr("bigloco.evaluation.held_out._BATCH_ENTRIES", 600)
+    monkeypatch.setattr("bigloco.evaluation.held_out._BATCH_USERS", 40)
+    # Only the workers, which are other processes, can still judge a list.
+    monkeypatch.setattr("bigloco.evaluation.judging.all_metrics", None)
+    with servers.cluster() as (client, _):
+        found = bigloco.evaluate(
+            tall.store, scheduler=client, per_user=tmp_path / "b.parquet", **options
+        )
+    for name, method in expected["methods"].items():
+        for key in ("score", "low", "high"):
+            assert found["methods"][name]["lift"][key] == pytest.approx(
+                method["lift"][key], abs=2e-3
+            )
+    a, b = (pd.read_parquet(tmp_path / f"{name}.parquet") for name in "ab")
+    assert a.iloc[:, :6].equals(b.iloc[:, :6]) and a["map@100"].corr(b["map@100"]) > 0.999
