@@ -21,6 +21,7 @@ SETS = {
         "items": "flickr-8k/flickr.mat:user_item",
     },
     "twitch-ptbr": {"friends": "twitch-ptbr/PTBR_edges.csv", "items": "twitch-ptbr/PTBR.json"},
+    "twitch-engb": {"friends": "twitch-engb/ENGB_edges.csv", "items": "twitch-engb/ENGB.json"},
     "filmtrust": {"friends": "filmtrust/trust.txt", "ratings": "filmtrust/ratings.txt"},
 }
 
@@ -40,5 +41,5 @@ def ingest_present(data: Path, names: Sequence[str], folder: Path) -> dict[str, 
         if all((data / path.partition(":")[0]).exists() for path in SETS[name].values()):
             stores[name] = folder / f"{name}.zarr"
             tables = {option: data / path for option, path in SETS[name].items()}
-            bigloco.ingest(stores[name], **tables, mutual_friends=name == "twitch-ptbr")
+            bigloco.ingest(stores[name], **tables, mutual_friends=name.startswith("twitch"))
     return stores

@@ -20,8 +20,8 @@ from bigloco.model.model import Inputs
 from bigloco.runtime.executor import open_runtime
 from bigloco.runtime.location import PathLike
 from bigloco.scoring.metrics import DEPTH, average_precision, hits
+from bigloco.serving.numbering import renumbered, store_pages, translate, united
 from bigloco.serving.recommender import load_model
-from bigloco.serving.users import renumbered, store_pages, translate
 from bigloco.store.ids import Ids
 from bigloco.store.wanted import wanted_purchases
 
@@ -203,11 +203,7 @@ class LoCo:
         _check_pair(X, y)
         rows, bought = self._inputs(X, items)
         _, truth = self._purchases(X if y is None else y, "y", X, rows.rows)
-        pairs = [
-            block.row_of_entries().astype(np.int64) << 32 | block.indices
-            for block in (truth, bought)
-        ]
-        truth = truth.keep(~np.isin(*pairs))
+        truth = united([truth], truth.rows, without=[bought])
         if not len(buyers := np.flatnonzero(truth.counts)):
             raise InputError("y needs a purchase that is left to be found.")
         lists = self.model_.scorer.top(rows.take(buyers), DEPTH, bought.take(buyers)).items
@@ -264,7 +260,7 @@ class LoCo:
         else:
             raise InputError(f"{label} can be a store only if X is the same store.")
         numbers[numbers < 0] = len(self._items) + np.arange((numbers < 0).sum())
-        bought, liked = (_in_order(renumbered(block, numbers)) for block in blocks)
+        bought, liked = (united([renumbered(block, numbers)], users) for block in blocks)
         return bought, liked
 
 
@@ -272,8 +268,3 @@ def _check_pair(X: Any, y: Any) -> None:
     if is_store(X) != (y is None):
         lacks = "" if is_store(X) else " LoCo requires y to be passed, but the target y is None."
         raise InputError(f"Pass a store alone, or matrices of likes and purchases.{lacks}")
-
-
-def _in_order(block: Block) -> Block:
-    order = np.lexsort((block.indices, block.row_of_entries()))
-    return Block(block.indptr, block.indices[order], block.values[order[: len(block.values)]])

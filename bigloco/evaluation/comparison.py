@@ -15,12 +15,15 @@ from bigloco.evaluation.lists import Lists
 from bigloco.evaluation.results import VarietyCurve
 from bigloco.evaluation.splits import Fold, with_known_purchases
 from bigloco.evaluation.summary import Run
+from bigloco.linalg.panel import WIDTHS
 from bigloco.methods.registry import method_named, warn_of_unused
 from bigloco.model.facts import Settings
 from bigloco.runtime import budget
 from bigloco.training.data import Training
 from bigloco.training.method import Method
+from bigloco.training.request import Request
 from bigloco.training.train import train
+from bigloco.training.tuning import ceilings_of
 
 
 def baseline_of(split: str) -> str:
@@ -55,6 +58,18 @@ def methods_for(names: Sequence[str], data: Training, split: str) -> list[type[M
             )
     warn_of_unused(methods, data)
     return methods
+
+
+def check_memory(methods: list[type[Method[Config]]], data: Training) -> None:
+    """Refuse before any fit, and for the neediest method, so that the budget named does for all."""
+
+    def least(fit: Method[Config]) -> int:
+        return fit.needs().held + fit.scoring_bytes() + 4 * WIDTHS[-1] * fit.needs().task_rows
+
+    unranked = [method(data) for method in methods]
+    fits = [one.at_rank(ceilings_of(one, Request.of(one))[0], scored=True) for one in unranked]
+    for fit in sorted(fits, key=least, reverse=True):
+        fit.plan  # noqa: B018
 
 
 def traced_method(methods: list[type[Method[Config]]], split: str) -> str | None:

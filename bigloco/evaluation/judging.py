@@ -20,7 +20,7 @@ from bigloco.scoring.metrics import DEPTH, all_metrics
 from bigloco.scoring.predictor import Predictor
 from bigloco.scoring.scorer import Scorer
 from bigloco.scoring.terms import dense
-from bigloco.scoring.variety import variety_scale
+from bigloco.scoring.variety import score_spread, variety_scale
 from bigloco.store.arrays import Array, write_array
 from bigloco.store.matrix import Matrix
 
@@ -66,7 +66,7 @@ class ModelRanker:
         if factors and self.load_pages:
             by_liker = None if factors.by_liker is None else dense(factors.by_liker)
             factors = replace(factors, pages=dense(factors.pages), by_liker=by_liker)
-        scale = variety_scale(model.popularity, self.variety)
+        scale = variety_scale(score_spread(model), self.variety) if self.variety else None
         return Scorer(replace(model, factors=factors), self.eligible, scale)
 
     def open(self) -> Rank:

@@ -10,10 +10,10 @@ from bigloco.errors import StorageError
 from bigloco.evaluation.judging import Tallies
 from bigloco.evaluation.splits import Fold, likes_of
 from bigloco.kernels.block import Block
-from bigloco.kernels.text import Text
 from bigloco.runtime import budget
 from bigloco.runtime.location import Location
 from bigloco.scoring.metrics import METRICS
+from bigloco.serving.numbering import joined
 from bigloco.store.ids import Ids, StoredIds
 from bigloco.store.matrix import Matrix, cut_rows
 from bigloco.store.store import Store
@@ -28,8 +28,7 @@ def ids_of(stored: StoredIds, numbers: np.ndarray) -> Ids:
     for some in np.split(numbers, np.flatnonzero(np.diff(numbers // _IDS_AT_ONCE)) + 1):
         if len(some):
             found.append(stored.load(int(some[0]), int(some[-1]) + 1).take(some - some[0]))
-    text = pa.concat_arrays([ids.text.to_arrow() for ids in found])
-    return Ids(Text.from_arrow(text), np.concatenate([ids.spaces for ids in found]))
+    return Ids(joined([ids.text for ids in found]), np.concatenate([ids.spaces for ids in found]))
 
 
 def per_user_schema(history: bool) -> pa.Schema:

@@ -17,6 +17,7 @@ from bigloco.evaluation.by_time import Untimed, by_time
 from bigloco.evaluation.comparison import (
     Comparison,
     baseline_of,
+    check_memory,
     methods_for,
     traced_method,
     usual_methods,
@@ -114,6 +115,7 @@ def evaluate(
                 "No purchase is a wanted one, so the lists would have nothing to find: all are "
                 "refunds, dislikes or low ratings. Check their values, or lower --min-rating."
             )
+        check_memory(methods, data)
         theirs = read_lists(named, data.store, reader, runtime, split == "history")
         _check_folds_are_named(theirs, split, min(folds, run_folds or folds))
         untimed = Untimed.of(data) if split == "time" else Untimed([])

@@ -182,7 +182,7 @@ def test_likes_without_a_time_do_not_leak_into_the_time_split(store, tmp_path):
     result = bigloco.evaluate(store, "loco", **options, report=tmp_path / "report.html")
     found, expected = (one["methods"]["loco"] for one in (result, honest))
     assert found["lift"]["score"] == pytest.approx(expected["lift"]["score"], abs=0.01)
-    assert found["by_likes"]["2-4"]["users"] == 149  # The timed like, and the age.
+    assert found["by_likes"]["2-4"]["users"] == 150  # The timed like, and the age.
     assert (result["sources_without_times"], result["likes_without_times"]) == (["age"], 300)
     page = (tmp_path / "report.html").read_text()
     assert "&#39;age&#39; have no times" in page and "300 likes have no time" in page
