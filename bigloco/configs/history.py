@@ -28,6 +28,12 @@ class WholeLifeConfig(LocoConfig):
     purchase_weights: str | None = option(
         str, "The weights of likes and purchases, as `info` shows them for a tuned model."
     )
+    feature_weight: float | None = option(
+        float,
+        "How many buyers an item's features count as; with 0 they are ignored. "
+        "[default: 1, but 0 with --rank and --penalty]",
+        high=_LARGEST,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -126,6 +126,9 @@ class Factors:
     items: Dense | None = None
     likers: Sparse | None = None
     by_liker: Dense | None = None
+    #: A like of page p also brings row `added_rows[p]` of `added`, unless that is -1.
+    added: Dense | None = None
+    added_rows: np.ndarray | None = None
     head: Head = field(default_factory=Head)
     input: Input = "likes"
 
@@ -200,11 +203,18 @@ class Model:
     rating_votes: Votes | None = None
     bias: np.ndarray | None = None
     history: History | None = None
+    #: Popularity, mixed with what items' features predict. It is 0 only for an item with neither.
+    expected_popularity: np.ndarray | None = None
     #: Kept by models that `update` can refresh.
     moments: Moments | None = None
     #: For a warm model: what its users bought, and so is not recommended to them.
     bought: Matrix | None = None
     report: Report = field(default_factory=Report)
+
+    @property
+    def popularity_term(self) -> np.ndarray:
+        """The popularity that a history weighs. The model can score the items that have any."""
+        return self.popularity if self.expected_popularity is None else self.expected_popularity
 
     @property
     def terms(self) -> list[Factors | Votes]:

@@ -71,13 +71,13 @@ class Scorer:
         self.embedder = Embedder(factors) if factors else None
         votes = model.votes
         self.vote_counter = VoteCounter(votes, count, votes.input == "likes") if votes else None
-        self.purchase_terms = PurchaseTerms(history, model.popularity) if history else None
+        self.purchase_terms = PurchaseTerms(history, model.popularity_term) if history else None
         extra = None
         if self.purchase_terms:
             history, extra = self.purchase_terms.history, self.purchase_terms.item_vectors
         self.model = replace(model, factors=factors, history=history)
         #: For each item, whether the model can score it at all, and whether lists may hold it.
-        self.recommendable = model.popularity > 0
+        self.recommendable = model.popularity_term > 0
         self.eligible = eligible = self.recommendable & (True if eligible is None else eligible)
         #: The factors that lists are found by; without them, every item is scored.
         self._scanned = None if votes else self.item_factors
@@ -170,7 +170,7 @@ class Scorer:
             weights = terms.history.weights_for(known.counts, drew_on & _LIKES)
             purchases[terms.is_known(rows.purchases)] = terms.parts(known, weights, item)
             likes *= weights[0, 0]
-            baseline = float(weights[0, :2] @ [baseline, model.popularity[item]])
+            baseline = float(weights[0, :2] @ [baseline, model.popularity_term[item]])
         scale = 1.0 if self._scale is None else float(self._scale[item])
         additive = not model.factors or model.factors.head.kind != "rbf" or not drew_on[0]
         baseline = baseline * scale if drew_on[0] else score

@@ -46,19 +46,27 @@ class Embedder:
 
     def __call__(self, weighted: Block) -> np.ndarray:
         check_block(weighted, weighted.rows, self._pages, "pages")
-        factors, parts = self.factors, []
-        by_likers = None if factors.by_liker is None else _slabs(factors.by_liker)
-        for pages in _slabs(factors.pages):
-            by_liker = next(by_likers) if by_likers else pages
-            parts.append(np.empty((weighted.rows, pages.shape[1]), np.float32))
-            total = np.empty(pages.shape[1])
-            kernels.embed(
-                weighted, pages, factors.weighting.pages, self._likers, by_liker, total, parts[-1]
-            )
-            del pages, by_liker
+        factors = self.factors
+        out = self._product(weighted, factors.pages, factors.by_liker)
+        if factors.added is not None and factors.added_rows is not None:
+            rows = factors.added_rows[weighted.indices].astype(np.int32, copy=False)
+            moved = weighted._replace(indices=rows).keep(rows >= 0)
+            check_block(moved, weighted.rows, factors.added.shape[0], "added rows")
+            out += self._product(moved, factors.added)
+        return out
+
+    def _product(self, weighted: Block, table: Dense, by_liker: Dense | None = None) -> np.ndarray:
+        parts, weights = [], self.factors.weighting.pages
+        by_likers = None if by_liker is None else _slabs(by_liker)
+        for slab in _slabs(table):
+            likers = next(by_likers) if by_likers else slab
+            parts.append(np.empty((weighted.rows, slab.shape[1]), np.float32))
+            total = np.empty(slab.shape[1])
+            kernels.embed(weighted, slab, weights, self._likers, likers, total, parts[-1])
+            del slab, likers
         if len(parts) != 1:
             parts = [np.hstack([*parts, np.empty((weighted.rows, 0), np.float32)])]
-        return np.ascontiguousarray(parts[0][:, : factors.pages.shape[1]])
+        return np.ascontiguousarray(parts[0][:, : table.shape[1]])
 
 
 class VoteCounter:

@@ -130,7 +130,8 @@ class _Trials:
                             break
                 if weights is before:
                     break
-        return np.asarray(weights)
+        # Steps that cancel leave rounding errors behind.
+        return np.where(np.abs(weights * spreads) > 1e-9, weights, 0)
 
 
 def choose_weights(
@@ -168,4 +169,6 @@ def _choose(candidates: Candidates, length: int, cases: Cases) -> tuple[list[flo
 
 def _on_scale(trials: _Trials, weights: np.ndarray, model: np.ndarray) -> np.ndarray:
     mine, theirs = trials.slope(weights), trials.slope(model)
-    return weights * (mine / theirs if mine > 0 and theirs > 0 else float(trials.spreads()[0]) or 1.0)
+    return weights * (
+        mine / theirs if mine > 0 and theirs > 0 else float(trials.spreads()[0]) or 1.0
+    )

@@ -80,13 +80,18 @@ def fit_history(
     table = parse_weights(weights)
     rows = np.array([[0, *row[len(TERMS) :], *row[: len(TERMS)]] for row in table.values()])
     return History(
-        Weighting(source / target * (buyers > 0)),
+        Weighting(source_weights(buyers) * (buyers > 0)),
         factors,
         np.array([values, values * middle / (values + middle)], np.float32),
         neighbours,
         np.array(list(table), np.int64),
         rows.reshape(-1, 2, len(TERMS)).astype(np.float32),
     )
+
+
+def source_weights(buyers: np.ndarray) -> np.ndarray:
+    """What an item's factors are multiplied by when it stands for a purchase."""
+    return np.power(_SMOOTHING + buyers, _SOURCE_EXPONENT - _TARGET_EXPONENT, dtype=np.float32)
 
 
 def _user_weights(lengths: np.ndarray, exponent: float) -> np.ndarray:

@@ -20,14 +20,24 @@ from bigloco.training.method import Tuned
 
 
 class WholeLife(Loco[WholeLifeConfig]):
+    @property
+    def is_equation_18(self) -> bool:
+        """With both a rank and a penalty, no term is added unless it is asked for."""
+        return self.config.rank is not None and self.config.penalty is not None
+
     @cached_property
     def purchase_rank(self) -> int:
         """0 if the model is to ignore a user's purchases."""
         config = self.config
         if config.purchase_rank is not None:
             return config.purchase_rank
-        is_equation_18 = config.rank is not None and config.penalty is not None
-        return 0 if is_equation_18 and not config.purchase_weights else usual_rank(self.data)
+        return 0 if self.is_equation_18 and not config.purchase_weights else usual_rank(self.data)
+
+    @property
+    def feature_weight(self) -> float:
+        """0 if the model is to ignore the items' features."""
+        given = self.config.feature_weight
+        return (0.0 if self.is_equation_18 else 1.0) if given is None else given
 
     def needs(self) -> Needs:
         return with_terms(super().needs(), self.data, self.purchase_rank)
@@ -39,8 +49,13 @@ class WholeLife(Loco[WholeLifeConfig]):
         return add_terms(super().fit(settings), self.data, self.space, settings)
 
     def tune_further(self, tuned: Tuned, sample: Sample | None) -> Tuned:
-        if not self.purchase_rank:
-            return tuned
+        if self.purchase_rank:
+            tuned = self._with_weights(tuned, sample)
+        # It is kept for a store without features too, which may gain some before an update.
+        borrowing = {"feature_weight": self.feature_weight} if self.feature_weight else {}
+        return tuned._replace(settings=tuned.settings | borrowing)
+
+    def _with_weights(self, tuned: Tuned, sample: Sample | None) -> Tuned:
         weights, report = self.config.purchase_weights, tuned.report
         if not weights:
             fitted = self
