@@ -22,18 +22,18 @@ class _Sectioned(click.Command):
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {self.headings[one]: [] for one in self.params}
-        # Few people need to name a table's columns, so those options come with the other rare ones.
-        for option in sorted(self.get_params(ctx), key=_names_columns):
+        # Few people need to pick a table's columns or rows, so those options come later.
+        for option in sorted(self.get_params(ctx), key=_is_about_a_table):
             if record := option.get_help_record(ctx):
-                heading = _READING if _names_columns(option) else self.headings.get(option)
+                heading = _READING if _is_about_a_table(option) else self.headings.get(option)
                 sections.setdefault(heading or "Output", []).append(record)
         for heading, records in sections.items():
             with formatter.section(heading):
                 formatter.write_dl(records)
 
 
-def _names_columns(option: click.Parameter) -> bool:
-    return str(option.name).endswith("_columns")
+def _is_about_a_table(option: click.Parameter) -> bool:
+    return str(option.name).endswith(("_columns", "_where"))
 
 
 def define(

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from bigloco.cli import tables
 from bigloco.cli.parameters import Decorator, together
 from bigloco.cli.tables import table
 
@@ -24,6 +25,7 @@ out_file = click.option("--out", metavar="FILE", help="A .csv, .tsv, .parquet or
 
 
 user_tables = together(
+    tables.profiles,
     table("items", "The users' purchases, as (user, item) rows.", roles="user, item, value, time"),
     table(
         "ratings", "Their ratings, as (user, item, rating) rows.", roles="user, item, rating, time"

@@ -17,6 +17,7 @@ from bigloco.runtime.executor import Resources, Runtime
 from bigloco.runtime.location import PathLike
 from bigloco.runtime.progress import log
 from bigloco.runtime.shared import Memo
+from bigloco.runtime.timing import Timing
 from bigloco.scoring.audiences import BestUsers
 from bigloco.scoring.scorer import Scorer
 from bigloco.serving.gathering import UserTables, gather_users
@@ -50,6 +51,7 @@ class AudienceResult(TypedDict):
     rows: int
     guarded_ids: int
     inputs: list[dict[str, Any]]
+    timing: Timing
     #: Without `out`: `item, rank, user, score`, and `item_name` if names were given.
     audiences: NotRequired[pa.Table]
 
@@ -111,7 +113,7 @@ def audience(
         top = max(min(int(top), chosen.size), 1)
         step = max(_ROWS_PER_PASS // top, 1)
         rows = min(step, len(wanted)) * top
-        held: float = setup.scoring_bytes + items.nbytes + rows * _BYTES_PER_ROW
+        held: float = setup.scoring_bytes() + items.nbytes + rows * _BYTES_PER_ROW
         held += 2 * min(rows, chosen.size) * chosen.id_bytes
         held += output.held_bytes(len(wanted) * top, chosen.id_bytes + items.longest(len(wanted)))
         held += 8 * rows * _TASKS_PER_SLOT * setup.runtime.slots * bool(setup.runtime.cluster)
@@ -146,6 +148,7 @@ def audience(
         "rows": written,
         "guarded_ids": output.guarded_ids,
         "inputs": setup.reader.summaries,
+        "timing": runtime.timing(),
     }
     if output.target is None:
         result["audiences"] = output.table
@@ -164,7 +167,7 @@ class _Search:
         ranges = list(pairwise([*range(0, len(self.users), _USERS_AT_ONCE), len(self.users)]))
         count = max(min(_TASKS_PER_SLOT * runtime.slots, len(ranges)), 1)
         tasks = [partial(self._best_among, items, ranges[at::count]) for at in range(count)]
-        best, *others = runtime.run(tasks, "Ranking users")
+        best, *others = runtime.run(tasks, "Ranking users", most_tasks=len(ranges))
         while others:
             best.merge(others.pop())
         return best

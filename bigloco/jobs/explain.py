@@ -16,7 +16,7 @@ from bigloco.serving.items import items_to_describe, read_items
 from bigloco.serving.job import inputs_of
 from bigloco.serving.names import read_names
 from bigloco.serving.numbering import id_text, ids_at, places_in
-from bigloco.serving.setup import Setup, check_count, open_setup, refuse_cluster
+from bigloco.serving.setup import Setup, check_count, open_setup
 from bigloco.serving.users import Links, UserSet
 from bigloco.store.ids import Ids, StoredIds
 from bigloco.tables.likes import name_sources
@@ -106,14 +106,13 @@ def explain(
         skip_bad_rows: A file to set bad rows aside in, rather than stop at the first.
         resources: `memory`, `threads` and `scratch`. A `scheduler` is refused.
     """
-    refuse_cluster("explain", resources)
     who = id_text([user], "user")
     tables = UserTables(pages, friends, profiles, items, ratings, None if store is None else "all")
     tables.check(store)
     if top is not None:
         check_count("--top", top)
     check_place("--skip-bad-rows", skip_bad_rows, *tables.files, page_names, item_names)
-    with open_setup([model], store, None, skip_bad_rows, resources) as setup:
+    with open_setup([model], store, None, skip_bad_rows, resources, "explain") as setup:
         facts, name = setup.model.facts, who.to_list()[0]
         if facts.is_warm:
             raise InputError(f"A {facts.method} model reads no pages, so there are none to show.")
@@ -125,7 +124,7 @@ def explain(
         listed = links if top is None else min(links, 3 * top)
         entry = _BYTES_PER_ENTRY + 3 * setup.model.input_ids.text.nbytes / max(facts.pages, 1)
         job = "Explaining this user" if top else "Explaining this user without --top"
-        setup.allowance.settle(setup.scoring_bytes, _BYTES_PER_LINK * links + entry * listed, job)
+        setup.allowance.settle(setup.scoring_bytes(), _BYTES_PER_LINK * links + entry * listed, job)
 
         (batch,) = users.batches(row, row + 1, Memo())
         scorer, rows = Scorer(load_model(setup.model)), inputs_of(batch, None)
@@ -135,12 +134,16 @@ def explain(
         parts = scorer.contributions(rows, int(chosen[0]))
         weighted = np.append(scorer.known_pages(), False).take(rows.likes.indices, mode="clip")
         liked = _Terms(rows.likes.indices[weighted], parts.likes[weighted])
-        bought = _Terms(rows.purchases.indices, parts.purchases)
+        terms = scorer.purchase_terms
+        telling = terms.is_known(rows.purchases) if terms else np.zeros(0, bool)
+        bought = _Terms(rows.purchases.indices[telling], parts.purchases[telling])
         shown_likes, shown_bought = _largest([liked, bought], top)
         unweighted = np.sort(rows.likes.indices[~weighted])
         unknown_pages, pages_count = _unknown([users.likes] if users.likes else [], row, top)
         unknown_pages += _ids_of(setup.model.input_ids, unweighted[:top]).text.to_list()
         unknown_items, items_count = _unknown(users.wanted, row, top)
+        unknown_items += known_items.names(rows.purchases.indices[~telling][:top])
+        items_count += int((~telling).sum())
         item_ids = known_items.take(np.append(shown_bought.numbers, chosen[0]))
         result: ExplainResult = {
             "user": name,

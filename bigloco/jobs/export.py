@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from typing import IO, Any, NamedTuple, NotRequired, TypedDict, Unpack
+from typing import IO, Any, NotRequired, TypedDict, Unpack
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from bigloco.configs.keywords import spelled_out
 from bigloco.errors import StorageError
+from bigloco.kernels.block import Block
 from bigloco.kernels.text import Text
 from bigloco.model.storage import load_model
 from bigloco.model.stored import StoredModel
@@ -22,6 +23,7 @@ from bigloco.runtime.shared import Memo
 from bigloco.scoring.scorer import Scorer
 from bigloco.scoring.similarity import page_vectors
 from bigloco.scoring.terms import STEP_VALUES
+from bigloco.scoring.vectors import item_vectors, user_vectors
 from bigloco.serving.gathering import UserTables, gather_users
 from bigloco.serving.items import read_items
 from bigloco.serving.job import inputs_of, user_ranges
@@ -30,7 +32,6 @@ from bigloco.serving.setup import (
     ModelRecord,
     open_setup,
     record_of,
-    refuse_cluster,
     vector_bytes,
 )
 from bigloco.serving.users import UserSet
@@ -38,14 +39,14 @@ from bigloco.tables.cells import as_arrow
 from bigloco.tables.outputs import check_place
 from bigloco.tables.writer import parquet_writer
 
-_KINDS = ("items", "pages", "users")
+_KINDS = ("items", "pages", "users", "neighbours")
 _WRITTEN_BY = b"bigloco export"
-#: Columns of ids, and their vectors.
-Vectors = Iterator[tuple[list[Text], np.ndarray]]
+#: A file's rows in pieces, each with its columns by name: ids, numbers or vectors.
+Pieces = Iterator[dict[str, Text | np.ndarray]]
 
 
 class ExportResult(TypedDict):
-    """What `export` wrote: the number of vectors in each file."""
+    """What `export` wrote: the number of rows in each file."""
 
     out: str
     model: ModelRecord
@@ -53,12 +54,8 @@ class ExportResult(TypedDict):
     items: int
     pages: NotRequired[int]
     users: NotRequired[int]
+    neighbours: NotRequired[int]
     inputs: list[dict[str, Any]]
-
-
-class _File(NamedTuple):
-    columns: list[str]
-    vectors: Vectors
 
 
 @spelled_out(Resources)
@@ -78,8 +75,9 @@ def export(
 ) -> ExportResult:
     """Write items.parquet, pages.parquet and, for given users or a warm model, users.parquet.
 
-    A user's vector dotted with an item's is the score. The folder never holds two models' files
-    at once. The model must fit in `memory`; the users need not.
+    A user's vector dotted with an item's is the score. For a user with purchases, add their
+    `vote_weight` times the item's weights from those purchases in neighbours.parquet. The folder
+    never holds two models' files at once. The model must fit in `memory`; the users need not.
 
     Args:
         model: The model's path.
@@ -94,7 +92,6 @@ def export(
         skip_bad_rows: A file to set bad rows aside in, rather than stop at the first.
         resources: `memory`, `threads` and `scratch`. A `scheduler` is refused.
     """
-    refuse_cluster("export", resources)
     whom = "all" if store is not None and users is None else users
     tables = UserTables(pages, friends, profiles, items, ratings, whom)
     if has_users := tables.has_likes or tables.has_purchases or whom is not None:
@@ -104,27 +101,31 @@ def export(
     for kind in _KINDS:
         check_place("--out", folder / f"{kind}.parquet", *tables.files, skip_bad_rows)
     _earlier_export(folder)
-    with open_setup([model], store, folder, skip_bad_rows, resources) as setup:
+    with open_setup([model], store, folder, skip_bad_rows, resources, "export") as setup:
         stored = setup.model
         vector_bytes(stored)
         given = gather_users(setup, tables, read_items(setup).ids) if has_users else None
         each = 70 * budget.MB + (0 if given is None else given.batch_bytes)
-        setup.allowance.settle(setup.scoring_bytes, each, "Exporting this model")
+        setup.allowance.settle(setup.scoring_bytes(), each, "Exporting this model")
         scorer = Scorer(load_model(stored))
         assert scorer.embedder
         if scorer.vote_counter:
             log.warning("Friends' votes are not vectors, so they are left out.")
-        size = _item_vectors(scorer, 0, 1).shape[1]
-        step = max(STEP_VALUES // size, 1)
-        files = {"items": _File(["item"], _items(stored, scorer, step))}
+        size = item_vectors(scorer, 0, 1).shape[1]
+        step, ids, vector = max(STEP_VALUES // size, 1), pa.string(), pa.list_(pa.float32(), size)
+        files = {"items": ({"item": ids, "vector": vector}, _items(stored, scorer, step))}
+        known = _pages_or_users(stored, scorer, step, size)
         if stored.facts.is_warm:
-            known = _inputs(stored, scorer, step, size)
-            files["users"] = _File(["user"], ((ids[:1], vectors) for ids, vectors in known))
+            files["users"] = {"user": ids, "vector": vector}, known
         elif scorer.embedder.factors.head.kind != "rbf":
-            files["pages"] = _File(["page", "source"], _inputs(stored, scorer, step, size))
+            files["pages"] = {"page": ids, "source": ids, "vector": vector}, known
+        votes = {"vote_weight": pa.float32()} if scorer.purchase_terms else {}
         if given is not None:
-            files["users"] = _File(["user"], _users(given, scorer, step))
-        counts = _replace_export(folder, files, size, record_of(stored))
+            files["users"] = {"user": ids, "vector": vector, **votes}, _users(given, scorer, step)
+        if scorer.purchase_terms:
+            links = _neighbours(stored, scorer.purchase_terms.neighbours)
+            files["neighbours"] = {"item": ids, "neighbour": ids, "weight": pa.float32()}, links
+        counts = _replace_export(folder, files, record_of(stored))
     result: ExportResult = {
         "out": folder.url,
         "model": record_of(stored),
@@ -136,6 +137,8 @@ def export(
         result["pages"] = counts["pages"]
     if "users" in counts:
         result["users"] = counts["users"]
+    if "neighbours" in counts:
+        result["neighbours"] = counts["neighbours"]
     return result
 
 
@@ -158,46 +161,53 @@ def _holds_vectors(file: Location) -> bool:
 
 
 def _replace_export(
-    folder: Location, files: dict[str, _File], size: int, model: ModelRecord
+    folder: Location, files: dict[str, tuple[dict[str, pa.DataType], Pieces]], model: ModelRecord
 ) -> dict[str, int]:
     """Write every new file, remove every old one, and only then let the new ones appear."""
     metadata = {b"written_by": _WRITTEN_BY, b"model": json.dumps(model).encode()}
     counts = {}
     with folder.claim(), ExitStack() as appearing:
-        for kind, (columns, vectors) in files.items():
-            fields = dict.fromkeys(columns, pa.string()) | {"vector": pa.list_(pa.float32(), size)}
+        for kind, (columns, pieces) in files.items():
             file = appearing.enter_context((folder / f"{kind}.parquet").publish())
-            counts[kind] = _write(file, pa.schema(fields, metadata), vectors)
+            counts[kind] = _write(file, pa.schema(columns, metadata), pieces)
         for old in _earlier_export(folder):
             old.remove()
     return counts
 
 
-def _write(file: IO[bytes], schema: pa.Schema, batches: Vectors) -> int:
+def _write(file: IO[bytes], schema: pa.Schema, pieces: Pieces) -> int:
     rows = 0
     with parquet_writer(file, schema) as writer:
-        for ids, vectors in one_ahead(batches):
-            columns = [text.to_arrow().cast(pa.string()) for text in ids]
-            values = as_arrow(vectors.astype(np.float32, copy=False).ravel())
-            columns.append(pa.FixedSizeListArray.from_arrays(values, vectors.shape[1]))
+        for piece in one_ahead(pieces):
+            columns = [_as_column(piece[name]) for name in schema.names]
             writer.write_table(pa.Table.from_arrays(columns, schema=schema))
-            rows += len(vectors)
+            rows += len(columns[0])
     file.flush()
     return rows
 
 
-def _item_vectors(scorer: Scorer, start: int, stop: int) -> np.ndarray:
-    table, bias = scorer.item_factors, scorer.model.bias
-    assert table is not None
-    return table[start:stop] if bias is None else np.c_[table[start:stop], bias[start:stop]]
+def _as_column(values: Text | np.ndarray) -> pa.Array:
+    if isinstance(values, Text):
+        return values.to_arrow().cast(pa.string())
+    flat = as_arrow(values.astype(np.float32, copy=False).ravel())
+    return flat if values.ndim == 1 else pa.FixedSizeListArray.from_arrays(flat, values.shape[1])
 
 
-def _items(model: StoredModel, scorer: Scorer, step: int) -> Vectors:
+def _bias_last(scorer: Scorer, vectors: np.ndarray) -> np.ndarray:
+    """The bias is the last dimension of an export, whatever other terms the model has."""
+    if scorer.model.bias is None or scorer.item_factors is None:
+        return vectors
+    at = scorer.item_factors.shape[1]
+    return np.hstack([vectors[:, :at], vectors[:, at + 1 :], vectors[:, at : at + 1]])
+
+
+def _items(model: StoredModel, scorer: Scorer, step: int) -> Pieces:
     for first, ids in id_pieces(model.items, step):
-        yield [ids.text], _item_vectors(scorer, first, first + len(ids))
+        vectors = item_vectors(scorer, first, first + len(ids))
+        yield {"item": ids.text, "vector": _bias_last(scorer, vectors)}
 
 
-def _inputs(model: StoredModel, scorer: Scorer, step: int, size: int) -> Vectors:
+def _pages_or_users(model: StoredModel, scorer: Scorer, step: int, size: int) -> Pieces:
     """The weighted vector of each page, or warm user, that the model knows."""
     embedder, sources = scorer.embedder, Text.of(model.facts.sources or [""])
     assert embedder
@@ -205,18 +215,35 @@ def _inputs(model: StoredModel, scorer: Scorer, step: int, size: int) -> Vectors
         known = np.flatnonzero(embedder.factors.weighting.pages[first : first + len(piece)])
         ids, vectors = piece.take(known), page_vectors(embedder, first + known)
         rest = ((0, 0), (0, size - vectors.shape[1]))
-        filled = np.pad(vectors, rest, constant_values=model.facts.is_warm)
-        yield [ids.text, sources.take(ids.spaces)], filled
+        if model.facts.is_warm:
+            yield {"user": ids.text, "vector": np.pad(vectors, rest, constant_values=1)}
+        else:
+            yield {
+                "page": ids.text,
+                "source": sources.take(ids.spaces),
+                "vector": np.pad(vectors, rest),
+            }
 
 
-def _users(users: UserSet, scorer: Scorer, step: int) -> Vectors:
+def _users(users: UserSet, scorer: Scorer, step: int) -> Pieces:
     memo = Memo()
     for start, stop in user_ranges(users, 1):
         ids, warm = users.load_ids(start, stop), users.warm_numbers(start, stop)
         for batch in users.batches(start, stop, memo):
             rows = inputs_of(batch, warm[0][batch.users - start] if warm else None)
             for some in np.array_split(np.arange(rows.rows), -(-rows.rows // step)):
-                vectors = scorer.features(rows.take(some))
-                if scorer.model.bias is not None:
-                    vectors = np.c_[vectors, np.ones(len(some), np.float32)]
-                yield [ids.take(batch.users[some] - start)], vectors
+                vectors, votes = user_vectors(scorer, rows.take(some))
+                yield {
+                    "user": ids.take(batch.users[some] - start),
+                    "vector": _bias_last(scorer, vectors),
+                    "vote_weight": votes,
+                }
+
+
+def _neighbours(model: StoredModel, links: Block) -> Pieces:
+    ids = model.items.load().text
+    step = max((4 << 20) // int(np.diff(ids.offsets).max() + 16), 1)
+    items = links.row_of_entries()
+    for some in (slice(at, at + step) for at in range(0, len(items), step)):
+        sides = {"item": ids.take(items[some]), "neighbour": ids.take(links.indices[some])}
+        yield {**sides, "weight": links.values[some]}

@@ -15,7 +15,7 @@ from bigloco.runtime.progress import log
 from bigloco.scoring.predictor import FALLBACKS, Predictor
 from bigloco.scoring.scorer import Scorer
 from bigloco.serving.output import Picked, as_tables, choose_output
-from bigloco.serving.setup import ModelRecord, open_setup, record_of, refuse_cluster
+from bigloco.serving.setup import ModelRecord, open_setup, record_of
 from bigloco.tables.schema import Schema
 from bigloco.tables.writer import unguarded
 
@@ -62,9 +62,8 @@ def predict(
         skip_bad_rows: A file to set bad rows aside in, rather than stop at the first.
         resources: `memory`, `threads` and `scratch`. A `scheduler` is refused.
     """
-    refuse_cluster("predict", resources)
     output = choose_output(out, skip_bad_rows, [pairs], raw_ids=raw_ids)
-    with open_setup([model], None, output.target, skip_bad_rows, resources) as setup:
+    with open_setup([model], None, output.target, skip_bad_rows, resources, "predict") as setup:
         facts, allowance = setup.model.facts, setup.allowance
         if not facts.is_warm:
             raise InputError(
@@ -76,7 +75,7 @@ def predict(
                 "This model counts a missing rating as 0, so it predicts too low. Use --method lfm."
             )
         users, items = allowance.load(setup.model.input_ids), allowance.load(setup.model.items)
-        fits = allowance.hold(setup.scoring_bytes)
+        fits = allowance.hold(setup.scoring_bytes())
         if output.target:
             allowance.settle(0, 0, "Predicting")
         predictor = Predictor(Scorer(load_model(setup.model))) if fits else None

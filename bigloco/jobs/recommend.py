@@ -13,6 +13,7 @@ from bigloco.errors import InputError
 from bigloco.runtime import budget, progress
 from bigloco.runtime.executor import Resources, Runtime, one_ahead
 from bigloco.runtime.location import PathLike
+from bigloco.runtime.timing import Timing
 from bigloco.scoring.groups import DEPTH
 from bigloco.scoring.variety import check_variety
 from bigloco.serving.gathering import UserTables, gather_users
@@ -47,6 +48,7 @@ class RecommendResult(TypedDict):
     unknown_items: int
     guarded_ids: int
     inputs: list[dict[str, Any]]
+    timing: Timing
     #: For a folder.
     parts: NotRequired[int]
     resumed_parts: NotRequired[int]
@@ -133,7 +135,7 @@ def recommend(
             tables = replace(tables, users="all" if everyone else "cold")
         catalogue = read_items(setup, allow=allow, deny=deny, names=item_names, groups=groups)
         chosen = gather_users(setup, tables, catalogue.ids)
-        runtime = _within_memory(setup, chosen, catalogue, top, output)
+        runtime = _within_memory(setup, chosen, catalogue, top, variety > 0, output)
         job = Job.of(runtime, chosen, setup.models, catalogue, top, most_per_group, variety)
         del catalogue
         budget.release_freed_memory()
@@ -158,6 +160,7 @@ def recommend(
         "unknown_items": counts["unknown_items"],
         "guarded_ids": output.guarded_ids,
         "inputs": setup.reader.summaries,
+        "timing": runtime.timing(),
     }
     if output.is_folder:
         result["parts"], result["resumed_parts"] = counts["parts"], counts["resumed_parts"]
@@ -167,11 +170,11 @@ def recommend(
 
 
 def _within_memory(
-    setup: Setup, users: UserSet, items: JobItems, top: int, output: Output
+    setup: Setup, users: UserSet, items: JobItems, top: int, varied: bool, output: Output
 ) -> Runtime:
     top = min(top, sum(model.facts.items for model in setup.models))
     rows = users.size * min(top, int(items.eligible.sum()) or top)
-    held: float = setup.scoring_bytes + items.nbytes
+    held: float = setup.scoring_bytes(varied) + items.nbytes
     held += output.held_bytes(rows, users.id_bytes + items.longest(top))
     each = _OUTPUT_BYTES + users.batch_bytes + _BYTES_PER_PLACE * top
     each += DEPTH * 10 * budget.MB * (items.groups is not None)
@@ -184,7 +187,9 @@ def _stream(job: Job, runtime: Runtime, output: Output) -> Counter[str]:
     with output.open(job.schema) as writer, progress.stage("Scoring", len(ranges)) as advance:
 
         def tables() -> Iterator[pa.Table]:
-            for lists, counts in runtime.stream(partial(job.score, *one) for one in ranges):
+            for lists, counts in runtime.stream(
+                (partial(job.score, *one) for one in ranges), "Scoring"
+            ):
                 yield from job.tables(lists)
                 total.update(counts)
                 advance(1)

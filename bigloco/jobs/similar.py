@@ -15,6 +15,7 @@ from bigloco.runtime import budget, progress
 from bigloco.runtime.executor import Resources
 from bigloco.runtime.location import PathLike
 from bigloco.runtime.shared import Memo
+from bigloco.runtime.timing import Timing
 from bigloco.scoring.scorer import Scorer
 from bigloco.scoring.similarity import SimilarItems
 from bigloco.serving.items import items_to_describe, read_items
@@ -38,6 +39,7 @@ class SimilarResult(TypedDict):
     rows: int
     guarded_ids: int
     inputs: list[dict[str, Any]]
+    timing: Timing
     #: Without `out`: `item, rank, similar, score`, and `item_name, similar_name` if names were
     #: given.
     similar: NotRequired[pa.Table]
@@ -83,7 +85,7 @@ def similar(
     inputs = [item_names, *tables_only(item_list, allow, deny)]
     output = choose_output(out, skip_bad_rows, inputs, raw_ids=raw_ids)
     with open_setup([model], None, output.target, skip_bad_rows, resources) as setup:
-        held = setup.scoring_bytes + 2 * vector_bytes(setup.model)
+        held = setup.scoring_bytes() + 2 * vector_bytes(setup.model)
         items = read_items(setup, allow=allow, deny=deny, names=item_names)
         if item is None and item_list is None:
             wanted = np.arange(setup.model.facts.items, dtype=np.int32)
@@ -107,7 +109,9 @@ def similar(
             output.open(schema := pa.schema(columns)) as writer,
             progress.stage("Comparing items", len(shares)) as advance,
         ):
-            found = runtime.stream(partial(search.nearest, some) for some in shares)
+            found = runtime.stream(
+                (partial(search.nearest, one) for one in shares), "Comparing items"
+            )
             for some, (lists, ranks, others, scores) in zip(shares, found, strict=True):
                 ids, sides = items.ids.text, (some[lists], others)
                 named = [items.names.column(side) for side in sides] if items.names else []
@@ -130,6 +134,7 @@ def similar(
         "rows": rows,
         "guarded_ids": output.guarded_ids,
         "inputs": setup.reader.summaries,
+        "timing": runtime.timing(),
     }
     if output.target is None:
         result["similar"] = output.table

@@ -24,7 +24,7 @@ def score_spread(model: Model) -> np.ndarray:
     bought = model.popularity[model.popularity > 0]
     popularity: np.ndarray = np.maximum(model.popularity, bought.min(initial=1)).astype(np.float64)
     if model.factors is None or (vectors := model.factors.items) is None:
-        return popularity**0.5
+        return np.asarray(popularity**0.5)
     count, step = vectors.shape[0], max(STEP_VALUES // max(vectors.shape[1], 1), 1)
     pieces = (dense(vectors, at, min(at + step, count)) for at in range(0, count, step))
     lengths = np.concatenate([np.linalg.norm(piece, axis=1) for piece in pieces])

@@ -11,6 +11,8 @@ from bigloco.model.facts import ModelFacts
 from bigloco.serving.numbering import id_text
 from bigloco.store.ids import Ids
 from bigloco.store.store import FRIENDS
+from bigloco.tables.profiles import profile_pages
+from bigloco.tables.schema import plain
 
 Id: TypeAlias = str | int | float | np.integer[Any]
 #: Ids, or a map from ids to their values.
@@ -48,13 +50,26 @@ def one_row(columns: np.ndarray, values: np.ndarray | None = None) -> Block:
     return row if values is None else row._replace(values=values[first])
 
 
+def profile_likes(facts: ModelFacts, profile: Mapping[str, Any]) -> list[tuple[str, list[str]]]:
+    """The pages of one user's profile, in each of the model's sources of profiles."""
+    layouts = {name: facts.readings[name].profile for name in profile_sources(facts)}
+    if not layouts or not isinstance(profile, Mapping):
+        raise InputError("profiles takes a dict of columns and cells, for a model fitted on them.")
+    # Each column goes to the source that has it, or else to the first, which reports it.
+    homes = {
+        plain(attribute.name): name
+        for name, layout in reversed(layouts.items())
+        for attribute in (layout.attributes if layout else ())
+    }
+    cells: dict[str, dict[str, Any]] = {name: {} for name in layouts}
+    for column, cell in profile.items():
+        cells[homes.get(plain(str(column)), next(iter(layouts)))][column] = cell
+    return [(name, profile_pages(cells[name], one)) for name, one in layouts.items() if one]
+
+
 def profile_sources(facts: ModelFacts) -> list[str]:
     readings = facts.readings
-    return [
-        name
-        for name in facts.sources
-        if name in readings and getattr(readings[name], "profile", None)
-    ]
+    return [name for name in facts.sources if name in readings and readings[name].profile]
 
 
 def source_number(facts: ModelFacts, name: str | None) -> int:

@@ -11,6 +11,7 @@ from bigloco.kernels.block import Block, offsets_of
 from bigloco.kernels.text import Text
 from bigloco.store.ids import Ids, StoredIds
 from bigloco.store.store import FRIENDS, Store
+from bigloco.tables.cells import id_texts
 
 _MOST_IDS, _MOST_BYTES = 1 << 19, 8 << 20
 
@@ -93,7 +94,7 @@ def id_text(ids: Iterable[Any], what: str) -> Text:
         raise InputError(f"Pass a list of ids, such as [{ids!r}], rather than one string.")
     if not isinstance(ids, Iterable):
         raise InputError(f"Pass a list of {what} ids, not {ids!r}.")
-    return Text.of(str(int(one)) if isinstance(one, float) else str(one) for one in ids)
+    return Text.of(id_texts(ids, f"the {what} ids"))
 
 
 def examples(ids: Ids) -> list[str]:

@@ -115,7 +115,5 @@ def choose_output(
 def tables_only(*options: Any) -> list[Any]:
     """Those of these options that are not plain lists of ids, whose strings are no paths."""
     return [
-        one
-        for one in options
-        if not (isinstance(one, list | tuple) and all(isinstance(id_, str) for id_ in one))
+        one for one in options if not (isinstance(one, list | tuple) and all(map(np.isscalar, one)))
     ]

@@ -23,7 +23,7 @@ from bigloco.serving.arguments import (
     Valued,
     find_valued,
     one_row,
-    profile_sources,
+    profile_likes,
     source_number,
 )
 from bigloco.serving.items import read_groups
@@ -217,11 +217,7 @@ class Recommender:
         elif not (isinstance(pages, tuple | list) and not pages):
             given.append((None, pages))
         if profiles is not None:
-            names = profile_sources(self.facts)
-            if not names or not isinstance(profiles, Mapping):
-                raise InputError(
-                    "profiles takes a dict of columns and cells, for a model fitted on profiles."
-                )
+            given += profile_likes(self.facts, profiles)
         found = [
             find_valued(self.inputs, likes, "page", source_number(self.facts, name))
             for name, likes in given

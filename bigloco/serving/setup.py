@@ -53,11 +53,10 @@ class Setup:
     def model(self) -> StoredModel:
         return self.models[-1]
 
-    @property
-    def scoring_bytes(self) -> int:
+    def scoring_bytes(self, scaled: bool = False) -> int:
         """The models' scorers, and the arrays that translate the store's numbers to theirs."""
         translated = self.store.facts.pages + 2 * self.store.facts.items if self.store else 0
-        return sum(map(scorer_bytes, self.models)) + 4 * translated
+        return sum(scorer_bytes(model, scaled) for model in self.models) + 4 * translated
 
     @property
     def outdated(self) -> list[StoredModel]:
@@ -73,12 +72,16 @@ def open_setup(
     writes: Location | None,
     skip_bad_rows: PathLike | None,
     resources: Resources,
+    refuses_cluster: str | None = None,
 ) -> Iterator[Setup]:
+    """A command that runs on one machine only gives its name as `refuses_cluster`."""
     with ExitStack() as stack:
         stored = [stack.enter_context(pinned_model(path)) for path in models]
         data = None if store is None else Store(stack.enter_context(pinned(store, "store")))
         reads = [one.snapshot.folder for one in (*stored, data) if one]
-        runtime = stack.enter_context(open_runtime(reads=reads, writes=writes, **resources))
+        runtime = stack.enter_context(
+            open_runtime(reads=reads, writes=writes, refuses_cluster=refuses_cluster, **resources)
+        )
         reader = stack.enter_context(open_reader(skip_bad_rows))
         allowance = Allowance(runtime, budget.OVERHEAD + sum(map(scorer_bytes, stored)))
         reader.reserve = allowance.hold_matrix
@@ -110,14 +113,10 @@ def vector_bytes(model: StoredModel) -> int:
             f"A {model.facts.method} model has no factors, so its items have no vectors. "
             "Fit one that has, such as loco or als."
         )
-    return model.snapshot.array("factors/items").nbytes
+    names = ("factors/items", "history/factors")
+    return sum(model.snapshot.array(name).nbytes for name in names if name in model.snapshot)
 
 
 def check_count(option: str, value: object) -> None:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
         raise InputError(f"{option} must be a whole number of at least 1, not {value!r}.")
-
-
-def refuse_cluster(command: str, resources: Resources) -> None:
-    if resources.get("scheduler") is not None:
-        raise InputError(f"`{command}` runs on one machine. Leave out --scheduler.")
