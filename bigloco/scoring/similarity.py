@@ -7,7 +7,11 @@ import numpy as np
 from bigloco.kernels.block import Block
 from bigloco.scoring.catalogue import Catalogue
 from bigloco.scoring.scorer import Scorer
-from bigloco.scoring.terms import STEP_VALUES, Embedder, one_hot
+from bigloco.scoring.terms import STEP_VALUES, Embedder, dense, one_hot
+
+#: The length of the part of an item's vector that comes from what else its buyers bought, beside 1
+#: for the part that comes from their likes. It is the noisier one for items with few buyers.
+_PURCHASES_WEIGHT = 0.5
 
 
 def unit_rows(vectors: np.ndarray) -> np.ndarray:
@@ -28,7 +32,15 @@ class SimilarItems:
         if model.report.penalties and model.bias is not None:
             vectors = vectors[:, :-1]  # All ones, to carry each user's own bias.
         order, eligible = model.order, scorer.eligible
-        self._unit = unit_rows(vectors)
+        if model.history is None:
+            self._unit = unit_rows(vectors)
+        else:
+            sides = vectors, dense(model.history.factors)
+            self._unit = np.empty((len(order), sum(side.shape[1] for side in sides)), np.float32)
+            step = max(STEP_VALUES // self._unit.shape[1], 1)
+            for some in (slice(at, at + step) for at in range(0, len(order), step)):
+                liked, bought = (unit_rows(side[some]) for side in sides)
+                self._unit[some] = unit_rows(np.hstack([liked, _PURCHASES_WEIGHT * bought]))
         self._has_vector = np.count_nonzero(self._unit, axis=1) > 0
         self._catalogue = Catalogue(order, eligible & self._has_vector, self._unit, None)
 

@@ -21,8 +21,10 @@ def score_spread(model: Model) -> np.ndarray:
     It is the length of the item's vector times popularity ^ 0.15, or without vectors, the square
     root of popularity. No length counts as less than the median: short vectors are mostly noise.
     """
-    bought = model.popularity[model.popularity > 0]
-    popularity: np.ndarray = np.maximum(model.popularity, bought.min(initial=1)).astype(np.float64)
+    shares = model.popularity_term
+    popularity: np.ndarray = np.maximum(shares, shares[shares > 0].min(initial=1)).astype(
+        np.float64
+    )
     if model.factors is None or (vectors := model.factors.items) is None:
         return np.asarray(popularity**0.5)
     count, step = vectors.shape[0], max(STEP_VALUES // max(vectors.shape[1], 1), 1)

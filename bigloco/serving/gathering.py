@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from bigloco.errors import InputError
-from bigloco.ingestion.building import stored_entries
 from bigloco.ingestion.pairs import Pairs, known_only
+from bigloco.ingestion.sorting import stored_entries
 from bigloco.kernels.text import Text
 from bigloco.model.stored import StoredModel
 from bigloco.runtime.progress import log
@@ -186,7 +186,11 @@ class _Gatherer:
     def _read_purchases(self) -> None:
         tables, facts = self.tables, self.facts
         purchases = open_purchases(
-            self.setup.reader, items=tables.items, ratings=tables.ratings, readings=facts.readings
+            self.setup.reader,
+            items=tables.items,
+            ratings=tables.ratings,
+            readings=facts.readings,
+            rated_items=facts.min_rating is not None,
         )
         for batch in map(self._of_the_user, purchases.batches()):
             self._add(batch.kind, batch, self._number(self.bought, batch))

@@ -10,13 +10,11 @@ import numpy as np
 from bigloco.kernels.block import Block
 from bigloco.kernels.text import Text
 from bigloco.runtime.shared import Memo
-from bigloco.serving.numbering import joined, renumbered, store_pages, translate, united
+from bigloco.serving.numbering import joined, renumbered, united
 from bigloco.store import matrix as matrices
 from bigloco.store.arrays import Array
 from bigloco.store.ids import StoredIds
 from bigloco.store.matrix import Matrix, cut_rows
-
-__all__ = ["Batch", "Links", "UserSet", "renumbered", "store_pages", "translate"]
 
 _ENTRIES_PER_BATCH = 1 << 18
 #: What scoring takes for each like or purchase in a batch.

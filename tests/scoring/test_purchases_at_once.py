@@ -81,6 +81,8 @@ def test_a_low_rating_is_no_purchase_but_is_never_recommended(store, model):
     expected = scores(model, store=store, users="all")
     assert (np.isnan(expected) == (stars > 0)).all()
     assert_close(scores(model, likes, ratings=stars), expected, 1e-5)
+    table = table_of(stars, "item").append_column("rating", [stars[stars > 0]])
+    assert_close(scores(model, likes, items=table), expected, 1e-5)
     online = bigloco.load_model(model).recommend(np.flatnonzero(likes[0]), 20, ratings={0: 1})
     assert {one.source for one in online} == {"loco"} and len(online) == 19
 
@@ -122,3 +124,36 @@ def test_exported_vectors_and_neighbours_give_the_scores(later, tmp_path):
     found += users[["vote_weight"]].to_numpy() * ((purchases[300:] > 0) @ votes)
     found[purchases[300:] != 0] = np.nan
     assert_close(found, scores(folder / "model", tables["pages"], items=tables["items"])[300:], 1e-4)
+
+
+def test_profiles_count_in_tables_and_in_a_loaded_model(store, model, tmp_path):
+    ages = np.random.default_rng(0).integers(18, 80, 300)
+    users = {"user": range(300), "age": ages, "city": ["Oslo", "Rome"] * 150}
+    bought = {"user": range(300), "item": (ages > 50) * 2 + np.arange(300) % 2}
+    bigloco.ingest(store, profiles=users, items=bought)
+    bigloco.fit(store, model, rank=10, penalty=1)
+    (table := tmp_path / "new.csv").write_text("user,age,city\na,75,Rome\nb,20,Oslo\nc,,\n")
+    rows = bigloco.recommend(model, profiles=table, top=1)["recommendations"].to_pylist()
+    best = {row["user"]: row for row in rows}
+    assert [best["a"]["item"], best["b"]["item"], best["c"]["source"]] == ["3", "0", "popularity"]
+    online = bigloco.load_model(model).recommend(profiles={"age": 75, "city": "Rome"})[0]
+    explained = bigloco.explain(model, profiles=table, user="a")
+    assert [online.score, explained["score"]] == pytest.approx([best["a"]["score"]] * 2, rel=1e-5)
+    assert "city=Rome" in [one["page"] for one in explained["pages"]]
+    assert bigloco.export(model, tmp_path / "out", profiles=table)["users"] == 3
+
+
+def test_an_item_that_nobody_bought_has_an_audience_neighbours_and_reasons(store, model):
+    likes, purchases = planted(300, 30, 40)
+    features = {"item": range(41), "feature": np.arange(41) % 4}
+    bigloco.ingest(store, likes, purchases, item_features=features)
+    bigloco.fit(store, model)
+    users = bigloco.audience(model, store, 40, top=30)["audiences"]["user"].to_pylist()
+    near = bigloco.similar(model, 40, top=5)["similar"]["similar"].to_pylist()
+    assert len(users) == 30 and len(near) == 5
+    assert {int(one) % 4 for one in (*users, *near)} == {0}
+    found = bigloco.explain(model, store=store, user=users[0], item=40)
+    parts = [one["contribution"] for one in (*found["pages"], *found["purchases"])]
+    assert found["baseline"] + sum(parts) == pytest.approx(found["score"], rel=1e-4)
+    varied = scores(model, store=store, users=users[:1], variety=1)
+    assert found["score"] <= varied[-1, 40] < np.inf
