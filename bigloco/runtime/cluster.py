@@ -1,160 +1,219 @@
-"""A dask.distributed cluster, checked before any work is sent to it."""
+"""Running one job's tasks on a dask.distributed cluster."""
 
 import secrets
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent import futures as threads
+from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar
+from itertools import groupby
+from typing import Any, TypeVar, cast
 
-from distributed import Client, KilledWorker, as_completed
-from distributed.client import FutureCancelledError
-from threadpoolctl import threadpool_limits
+import dask.config
+from dask.utils import parse_timedelta
+from distributed import Client, Future, KilledWorker, as_completed
+from distributed.client import FutureCancelledError, FuturesCancelledError
 
-import bigloco
 from bigloco.errors import BudgetError, ClusterError
-from bigloco.runtime.budget import format_size
-from bigloco.runtime.location import Location
-from bigloco.runtime.progress import Advance
-from bigloco.runtime.shared import forget_worker_memos
+from bigloco.runtime import parcels
+from bigloco.runtime.budget import advised, format_size
+from bigloco.runtime.exchange import Delivery, Exchange, Files, Piece
+from bigloco.runtime.progress import Advance, log
+from bigloco.runtime.workers import ticket
 
 T = TypeVar("T")
 
-_CONNECT_SECONDS = 5
-_PATIENCE_SECONDS = 5
 #: dask pauses a worker that holds 80% of its limit.
 _USABLE_SHARE = 0.75
+#: A task may be brought whole exchanges up to this share of a worker's memory.
+_DELIVERY_SHARE = 0.25
+_WATCH_SECONDS = 1.0
 
 
-@dataclass(frozen=True)
+def patience() -> float:
+    """For how many seconds a job waits while no worker can run a task."""
+    return float(parse_timedelta(dask.config.get("bigloco.worker-timeout", "60s")))
+
+
+def running_workers(client: Client) -> dict[str, dict[str, Any]]:
+    """The workers that are neither paused nor closing, by address."""
+    workers = client.scheduler_info(n_workers=-1).get("workers", {})
+    return {name: workers[name] for name in sorted(workers) if workers[name]["status"] == "running"}
+
+
 class Cluster:
-    client: Client
-    #: The usable memory of the smallest worker, and the threads of the largest.
-    memory: int
-    threads: int
-    slots: int
+    """The workers as they were when the job began. Later ones take a share of its tasks."""
+
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        workers = running_workers(client).values()
+        if not workers:
+            raise ClusterError("Every worker died or paused as the job began. See their logs.")
+        #: The usable memory of the smallest worker, and the threads of the largest.
+        self.memory = int(min(one["memory_limit"] or 1 << 62 for one in workers) * _USABLE_SHARE)
+        self.threads: int = max(one["nthreads"] for one in workers)
+        self.slots: int = sum(one["nthreads"] for one in workers)
+        self._job = secrets.token_hex(8)
+        self._tickets: dict[str, Future] = {}
+
+    def close(self) -> None:
+        while self._tickets:
+            self._tickets.popitem()[1].release()
 
     def require(self, needed: float, job: str) -> None:
         if needed > self.memory:
             raise BudgetError(
                 f"{job} needs workers with a --memory-limit of "
-                f"{format_size(needed / _USABLE_SHARE)}, but the smallest has "
+                f"{format_size(advised(needed) / _USABLE_SHARE)}, but the smallest has "
                 f"{format_size(self.memory / _USABLE_SHARE)}. Raise it, or use fewer threads each."
             )
 
-    def run(self, tasks: Sequence[Callable[[], T]], advance: Advance | None) -> list[T]:
-        # Names of our own making: dask would give a repeated call a stale result.
-        name = f"bigloco-{secrets.token_hex(8)}"
-        graph = {f"{name}-{n}": (partial(_run_task, task),) for n, task in enumerate(tasks)}
-        futures = self.client.get(graph, list(graph), sync=False)
+    def share_of(self, size: int) -> int:
+        """What one worker holds of exchanged arrays: its own part, and as much that it fetched."""
+        return 2 * size * self.threads // self.slots
+
+    def keep(self, value: object) -> Future:
+        """A result that dask can make again, unlike scattered data."""
+        return cast(Future, self.client.submit(_Constant(value), key=_new_name("value")))
+
+    def gather(self, futures: list[Future], advance: Advance | None = None) -> list[Any]:
+        """The results, unless a task fails or no worker is left to run one."""
+        results: threads.Future[list[Any]] = threads.Future()
+
+        def collect() -> None:
+            try:
+                for future in as_completed(futures, loop=self.client.loop):
+                    if future.status != "finished":
+                        future.result()
+                    if advance:
+                        advance(1)
+                results.set_result(self.client.gather(futures))
+            except BaseException as error:
+                results.set_exception(error)
+
+        threading.Thread(target=collect, daemon=True).start()
         try:
-            for future in as_completed(futures, loop=self.client.loop):
-                if future.status != "finished":
-                    future.result()
-                if advance:
-                    advance(1)
-            return self.client.gather(futures)
+            self._watch(results)
+            return results.result()
         except KilledWorker:
             raise ClusterError(
                 "One task killed several workers in a row. See their logs; they may lack memory."
             ) from None
-        except FutureCancelledError as error:
-            raise ClusterError(
-                f"The cluster dropped the job ({error.reason}). Run it again."
-            ) from None
+        except (FutureCancelledError, FuturesCancelledError, threads.CancelledError) as error:
+            reason = getattr(error, "reason", None) or "it was cancelled"
+            raise ClusterError(f"The cluster dropped the job ({reason}). Run it again.") from None
         except BaseException:
-            self.client.cancel(futures)
+            with suppress(Exception):
+                self.client.cancel(futures)
             raise
 
-
-def _run_task(task: Callable[[], T]) -> T:
-    _limit_blas()
-    return task()
-
-
-_blas_limits: list[Any] = []
-
-
-def _limit_blas() -> None:
-    """Each of a worker's threads runs a task of its own, so BLAS must not add more."""
-    if not _blas_limits:
-        _blas_limits.append(threadpool_limits(1))
-
-
-def _release_worker() -> None:
-    forget_worker_memos()
-    while _blas_limits:
-        _blas_limits.pop().restore_original_limits()
-
-
-@contextmanager
-def connect(
-    scheduler: Any, reads: Sequence[Location], scratch: Location, writes: Location | None
-) -> Iterator[Cluster]:
-    with ExitStack() as stack:
-        client = scheduler
-        if not isinstance(scheduler, Client):
-            try:
-                client = Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
-            except (OSError, ValueError, RuntimeError, TypeError) as error:
+    def _watch(self, results: "threads.Future[Any]") -> None:
+        deadline = None
+        while not threads.wait([results], _WATCH_SECONDS).done:
+            if self._slot_addresses():
+                deadline = None
+            elif deadline is None:
+                deadline = time.monotonic() + patience()
+                log.warning(f"Every worker is dead or paused. Waiting {patience():g} s for one.")
+            elif time.monotonic() > deadline:
                 raise ClusterError(
-                    f"Cannot reach a dask scheduler at {scheduler}: {error}. Check the address, "
-                    "and for tls:// dask's distributed.comm.tls settings."
-                ) from None
-            stack.enter_context(client)
-        try:
-            client.wait_for_workers(1, timeout=_PATIENCE_SECONDS)
-        except TimeoutError:
-            address = client.scheduler.address
-            raise ClusterError(
-                f"The scheduler at {address} has no workers. Start some: dask worker {address}"
-            ) from None
-        _check_versions(client)
-        for folder in {scratch, writes.parent if writes else scratch}:
-            _check_shared(client, folder)
-        for path in reads:
-            _check_visible(client, path, path)
-        workers = client.scheduler_info(n_workers=-1)["workers"].values()
-        limits = [worker["memory_limit"] or 1 << 62 for worker in workers]
-        threads = [worker["nthreads"] for worker in workers]
-        try:
-            yield Cluster(client, int(min(limits) * _USABLE_SHARE), max(threads), sum(threads))
-        finally:
-            with suppress(Exception):
-                client.run(_release_worker, on_error="ignore")
+                    f"Every worker has been dead or paused for {patience():g} s. See their logs: "
+                    "a worker pauses when it is short of memory. Then run the command again."
+                )
 
-
-def _check_versions(client: Client) -> None:
-    # A nested function travels by value, so it runs even where bigloco is absent.
-    def installed() -> str:
+    def _slot_addresses(self) -> list[str]:
+        """An address for each thread that can run a task now. Gives each new worker a ticket."""
         try:
-            return "bigloco " + __import__("bigloco").__version__
-        except ImportError:
-            return "no bigloco"
+            workers = running_workers(self.client)
+        except OSError as error:
+            raise ClusterError(f"The scheduler is gone ({error}). Run the job again.") from None
+        self._tickets = {
+            address: self._tickets.get(address)
+            or self.client.submit(int, key=ticket(self._job, address), workers=address, priority=1)
+            for address in workers
+        }
+        return [address for address, one in workers.items() for _ in range(one["nthreads"])]
 
-    ours = f"bigloco {bigloco.__version__}"
-    for address, theirs in client.run(installed, on_error="ignore").items():
-        if theirs != ours:
-            raise ClusterError(
-                f"The worker at {address} has {theirs}, but this is {ours}. "
-                "Install the same version on every worker."
+    def run(self, tasks: Sequence[Callable[[], T]], advance: Advance | None = None) -> list[T]:
+        """Run tasks, and add what they wrote to the exchanges that they hold."""
+        packed = [parcels.Parcel(task) for task in tasks]
+        orders = [
+            parcels.order_for(self._job, one.content, self._deliverable(one.exchanges))
+            for one in packed
+        ]
+        exchanges = {exchange.name: exchange for one in packed for exchange in one.exchanges}
+        slots = self._slot_addresses()
+        # The same share of each step goes to the same worker, which has its rows and its blocks.
+        places = [
+            slots[number * len(slots) // len(tasks)] if exchanges and slots else None
+            for number in range(len(tasks))
+        ]
+        arguments = [(order, [one.future for one in pieces]) for order, pieces in orders]
+        outcomes = self._submit("task", parcels.run_order, arguments, places)
+        if not exchanges:
+            return [result for result, _ in self.gather(outcomes, advance)]
+        anywhere = [None] * len(tasks)
+        reports = self.gather(
+            self._submit("report", parcels.report, [(one,) for one in outcomes], anywhere), advance
+        )
+        for outcome, (_, address, written) in zip(outcomes, reports, strict=True):
+            parts = [(outcome, number, one.sample) for number, one in enumerate(written)]
+            futures = self._submit("piece", parcels.take_piece, parts, [address] * len(parts))
+            for one, future in zip(written, futures, strict=True):
+                exchanges[one.exchange].add(one.names, Piece(future, one.nbytes))
+        return [result for result, _, _ in reports]
+
+    def _submit(
+        self,
+        kind: str,
+        function: Callable[..., Any],
+        arguments: Sequence[tuple[Any, ...]],
+        places: Sequence[str | None],
+    ) -> list[Future]:
+        # Names of our own making: dask would give a repeated call a stale result.
+        name, futures = _new_name(kind), list[Future]()
+        for place, run in groupby(range(len(arguments)), places.__getitem__):
+            numbers = list(run)
+            futures += self.client.map(
+                function,
+                *zip(*(arguments[number] for number in numbers), strict=True),
+                key=[(name, number) for number in numbers],
+                workers=place and [place],
+                allow_other_workers=bool(place),
             )
+        return futures
+
+    def _deliverable(self, exchanges: list[Exchange]) -> list[Exchange]:
+        """Those that dask is to bring. A task that wants too many whole ones reads their files."""
+        whole = [one for one in exchanges if one.wanted is None]
+        size = sum(piece.nbytes for one in whole for piece in one.needed())
+        if size <= _DELIVERY_SHARE * self.memory / self.threads:
+            return exchanges
+        for one in whole:
+            if one.saved != one.pieces.keys():
+                self.save(one, one.overflow)
+                one.saved.update(one.pieces)
+        return [one for one in exchanges if one not in whole]
+
+    def save(self, exchange: Exchange, files: Files) -> None:
+        """Have the workers write every array of an exchange to files."""
+        self.run([partial(_save, exchange.only(some), files) for some in exchange.names_by_piece()])
 
 
-def _check_shared(client: Client, folder: Location) -> None:
-    """A folder of the same name is not enough: workers must see a file that we just wrote."""
-    probe = folder / f".bigloco-probe-{secrets.token_hex(6)}"
-    probe.write(b"")
-    try:
-        _check_visible(client, probe, folder)
-    finally:
-        probe.remove()
+def _save(exchange: Any, files: Files) -> None:
+    files.write(cast(Delivery, exchange).arrays)
 
 
-def _check_visible(client: Client, probe: Location, named: Location) -> None:
-    for address, seen in client.run(partial(probe.exists), on_error="return").items():
-        if seen is not True and not isinstance(seen, OSError):
-            raise ClusterError(
-                f"The worker at {address} cannot see {named}. Use a path that every worker "
-                "mounts, or object storage that they have credentials for."
-            )
+def _new_name(kind: str) -> str:
+    return f"bigloco-{kind}-{secrets.token_hex(8)}"
+
+
+class _Constant:
+    """Hides a value from dask, which would search it for keys."""
+
+    def __init__(self, value: object) -> None:
+        self._value = value
+
+    def __call__(self) -> object:
+        return self._value

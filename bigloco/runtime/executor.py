@@ -135,27 +135,24 @@ class Runtime:
         return self.scratch / secrets.token_hex(6)
 
     def run(
-        self, tasks: Sequence[Callable[[], T]], label: str | None = None, *, most_tasks: int = 0
+        self,
+        tasks: Sequence[Callable[[], T]],
+        label: str | None = None,
+        *,
+        most_tasks: int = 0,
+        shown: bool = True,
     ) -> list[T]:
         """Run tasks that are safe to repeat, and return their results in order.
 
-        If there is one task for each slot, `most_tasks` says how many there could be with more
-        slots. It only informs `timing`.
+        `label` names them in `timing` and, if `shown`, in a progress bar. If there is one task for
+        each slot, `most_tasks` tells `timing` how many there could be with more slots.
         """
-        with progress.stage(label, len(tasks)) if label else nullcontext() as advance:
-            return self._run(tasks, label or "Other", most_tasks, advance)
-
-    def _run(
-        self,
-        tasks: Sequence[Callable[[], T]],
-        label: str,
-        most_tasks: int,
-        advance: progress.Advance | None,
-    ) -> list[T]:
         if self._threads.inside_a_task:  # Waiting for the other threads could wait for ever.
             return [task() for task in tasks]
         with ExitStack() as stack:
-            times = stack.enter_context(self._timeline.step(label, most_tasks))
+            stage = progress.stage(label, len(tasks)) if label and shown else nullcontext()
+            advance = stack.enter_context(stage)
+            times = stack.enter_context(self._timeline.step(label or "Other", most_tasks))
             clocked = [partial(timed, task) for task in tasks]
             if self.cluster:
                 done = self.cluster.run(clocked, advance)
@@ -183,7 +180,7 @@ class Runtime:
         remaining = iter(tasks)
         waves = iter(lambda: list(islice(remaining, 2 * self.slots)), [])
         # The caller shows the progress of the whole, and a wave would be longer with more slots.
-        run = partial(self._run, label=label, most_tasks=1 << 30, advance=None)
+        run = partial(self.run, label=label, most_tasks=1 << 30, shown=False)
         for results in one_ahead(map(run, waves)):
             yield from results
 
@@ -234,7 +231,7 @@ def open_runtime(
         scratch = stack.enter_context(scratch_folder(parent, writes if resumable else None))
         cluster = None
         if scheduler is not None:
-            from bigloco.runtime.cluster import connect
+            from bigloco.runtime.connecting import connect
 
             cluster = stack.enter_context(connect(scheduler, reads, scratch, writes))
         yield Runtime(memory, threads, scratch, cluster)

@@ -3,11 +3,9 @@
 import secrets
 import threading
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
-
-_on_worker: dict[str, "Memo"] = {}
 
 
 class Memo:
@@ -17,21 +15,21 @@ class Memo:
     data and a lost worker loses nothing that cannot be read again.
     """
 
-    def __init__(self, capacity: float = float("inf"), name: str | None = None) -> None:
+    def __init__(self, capacity: float = float("inf")) -> None:
         self.capacity = capacity
-        self._name = name or secrets.token_hex(8)
+        self.name = secrets.token_hex(8)
         self._used = 0
         self._kept: dict[Hashable, Any] = {}
         self._locks: dict[Hashable, threading.Lock] = {}
         self._guard = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _worker_memo, (self.capacity, self._name)
+        return Memo, (self.capacity,)
 
     def get(self, key: Hashable, build: Callable[[], T]) -> T:
         with self._locks.setdefault(key, threading.Lock()):
             if key in self._kept:
-                return self._kept[key]
+                return cast(T, self._kept[key])
             result = build()
             size = getattr(result, "nbytes", 0)
             with self._guard:
@@ -45,16 +43,6 @@ class Memo:
             self.capacity = capacity
             while self._kept and self._used > capacity:
                 self._used -= getattr(self._kept.popitem()[1], "nbytes", 0)
-
-
-def _worker_memo(capacity: float, name: str) -> Memo:
-    memo = _on_worker.setdefault(name, Memo(capacity, name))
-    memo.resize(capacity)
-    return memo
-
-
-def forget_worker_memos() -> None:
-    _on_worker.clear()
 
 
 class Latest:
@@ -73,4 +61,4 @@ class Latest:
         if key not in self._kept:
             self._kept.clear()
             self._kept[key] = build()
-        return self._kept[key]
+        return cast(T, self._kept[key])

@@ -13,17 +13,11 @@ from tests.runtime import servers
 from tests.support import Shop, as_matrix, assert_close, planted, run, scores
 
 
-@pytest.fixture(scope="module")
-def client():
-    with servers.cluster() as (client, _):
-        yield client
-
-
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_gives_the_scores_of_one_machine(client, store, tmp_path, method, monkeypatch):
     monkeypatch.setattr("bigloco.store.matrix.BLOCK_SIZE", 1000)
     likes, purchases = planted(150, 200 if len(method) % 2 else 60, 20)
-    bigloco.ingest(store, likes, ratings=purchases * (1 + likes[:, :20]))
+    bigloco.ingest(store, likes, ratings=purchases * (4 + likes[:, :20]))
     options = {"method": method, "rank": 4, "penalty": 1, "max_passes": 8}
     whom = {"store": store, "users": "all"}
     local = bigloco.fit(store, tmp_path / "local", **options)["model"]
@@ -103,7 +97,7 @@ def test_a_busy_worker_may_die(tmp_path, monkeypatch, job):
     assert_close(found, expected)
 
 
-def test_missing_scheduler_and_missing_workers(tall, model):
+def test_missing_scheduler_and_missing_workers(tall, model, impatient):
     with pytest.raises(ClusterError, match="Cannot reach"):
         bigloco.fit(tall.store, model, scheduler=f"tcp://127.0.0.1:{servers.free_port()}")
     with servers.scheduler() as address, pytest.raises(ClusterError, match="no workers"):
@@ -131,7 +125,7 @@ def test_worker_memory_limit_is_honoured(tall, model):
 
 def test_path_that_workers_cannot_see(tall, model):
     """Each process has a /proc/self of its own, which stands in for a disk that is not shared."""
-    from bigloco.runtime.cluster import connect
+    from bigloco.runtime.connecting import connect
     from bigloco.runtime.location import Location, locate
 
     with servers.cluster(1) as (client, _), pytest.raises(ClusterError, match="cannot see"):
