@@ -13,6 +13,7 @@ from bigloco.kernels.block import offsets_of
 from bigloco.store.matrix import FIELDS, NO_TIME, Fields
 
 _DEFAULTS = {"data": 1, "time": NO_TIME, "revision": 0}
+_GUESS_BITS = 12
 
 
 def check_range(numbers: np.ndarray, start: int, stop: int) -> None:
@@ -97,11 +98,13 @@ def sort(entries: Fields) -> None:
 
 
 def places_by_section(keys: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Where each key goes when keys are grouped by the ranges that `edges` bound, keeping their
-    order within each; and where each range's group starts."""
-    check_range(keys, edges[0], edges[-1])
+    """Each key's place in a stable grouping by the ranges of `edges`, and each group's start."""
+    assert edges[0] == 0
+    check_range(keys, 0, edges[-1])
+    shift = max(int(edges[-1]).bit_length() - min(len(keys).bit_length(), _GUESS_BITS), 0)
+    guesses = np.searchsorted(edges, np.arange((edges[-1] >> shift) + 1) << shift, "right") - 1
     sections, counts = np.empty(len(keys), np.int32), np.zeros(len(edges) - 1, np.int64)
-    kernels.find_sections(keys, edges[:-1], sections, counts)
+    kernels.find_sections(keys, edges, guesses, shift, sections, counts)
     bounds, places = offsets_of(counts), np.empty(len(keys), np.int64)
     kernels.claim_places(sections, 0, bounds[:-1].copy(), places)
     return places, bounds
@@ -110,11 +113,15 @@ def places_by_section(keys: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, 
 def grouped_by_rows(entries: Fields, cuts: np.ndarray) -> tuple[Fields, np.ndarray]:
     """Entries grouped by the ranges of rows between `cuts`, and where each group starts."""
     places, bounds = places_by_section(entries["key"], cuts << 32)
-    out = {name: np.empty_like(array) for name, array in entries.items()}
-    for name, array in entries.items():
-        assert len(array) == len(places)
-        kernels.put(_as_bits(array), places, _as_bits(out[name]))
-    return out, bounds
+    return {name: scattered(array, places) for name, array in entries.items()}, bounds
+
+
+def scattered(values: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """The values, moved to places that `places_by_section` gave."""
+    assert len(values) == len(places)
+    out = np.empty_like(values)
+    kernels.put(_as_bits(values), places, _as_bits(out))
+    return out
 
 
 def _as_bits(array: np.ndarray) -> np.ndarray:

@@ -17,6 +17,6 @@ def read_leaving(
     lists: dict[str, list[IdList]] = {kind: [] for kind in spaces}
     for batch in reader.read(table, Schema("--forget", ("user",))):
         for kind, space in spaces.items():
-            sections, _ = put_by_hash(exchange, batch["user"], batch["user"].hashes())
+            sections, _ = put_by_hash(exchange, batch["user"])
             lists[kind].append(IdList(sections, space, Purpose.FORGET))
     return lists

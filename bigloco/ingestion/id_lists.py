@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 import numpy as np
 
-from bigloco.ingestion.entries import places_by_section
+from bigloco.ingestion.entries import places_by_section, scattered
 from bigloco.ingestion.exchange import Exchange, Packet, Sections
 from bigloco.kernels import sorting as kernels
 from bigloco.kernels.block import offsets_of
@@ -40,15 +40,13 @@ class IdList:
     source: int = 0
 
 
-def put_by_hash(
-    exchange: Exchange, text: Text, hashes: np.ndarray, **more: np.ndarray
-) -> tuple[Sections, np.ndarray]:
-    """Ids by bucket, with their hashes and `more` about each; and the place that each has got."""
-    buckets = (hashes >> (64 - _BUCKET_BITS)).view(np.int64)
-    places, bounds = places_by_section(buckets, np.arange(BUCKETS + 1))
-    order = np.empty_like(places)
-    order[places] = np.arange(len(places))
-    arrays = {name: array[order] for name, array in {"hashes": hashes, **more}.items()}
+def put_by_hash(exchange: Exchange, text: Text, **more: np.ndarray) -> tuple[Sections, np.ndarray]:
+    """Ids by bucket, with `more` about each; and the place that each has got."""
+    buckets = text.hashes()
+    buckets >>= 64 - _BUCKET_BITS
+    places, bounds = places_by_section(buckets.view(np.int64), np.arange(BUCKETS + 1))
+    order = scattered(np.arange(text.size), places)
+    arrays = {name: scattered(array, places) for name, array in more.items()}
     return put_text(exchange, text.take(order), arrays, bounds), places.astype(np.int32)
 
 

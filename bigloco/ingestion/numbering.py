@@ -68,18 +68,18 @@ def _number(
 ) -> _Partition:
     ids, found = Ids(), []
     # Room that is never touched takes no memory.
-    most = sum(one.part.length("hashes") for one in lists)
-    hashes, pairs = np.empty(most, np.uint64), np.zeros(most, np.int64)
+    most = sum(one.part.length("lengths") for one in lists)
+    pairs = np.zeros(most, np.int64)
+    ids.reserve(most // 2, 0)
     for one in lists:
         arrays = one.part.load()
-        found.append(numbers := ids.add(text_of(arrays), one.space, arrays["hashes"]))
-        hashes[numbers] = arrays["hashes"]
+        found.append(numbers := ids.add(text_of(arrays), one.space))
         if "counts" in arrays:
-            pairs[numbers] += arrays["counts"]
+            np.add.at(pairs, numbers, arrays["counts"].astype(np.int64))
     codes = np.full(len(ids), -1, np.int32)
     for one in stored:
         arrays = one.part.load()
-        numbers = ids.find(text_of(arrays), one.space, arrays["hashes"])
+        numbers = ids.find(text_of(arrays), one.space)
         codes[numbers[numbers >= 0]] = arrays["numbers"][numbers >= 0]
     ids.drop_index()
 
@@ -97,7 +97,7 @@ def _number(
     replaced = {source: codes[known & (last >= 0)] for source, last in last_profile.items()}
     codes[leaving] = -1
     new = np.flatnonzero(wanted & ~leaving & ~known)
-    new = new[np.argsort(hashes[new] + ids.spaces[new])]
+    new = new[np.argsort((ids.text.hashes() + ids.spaces)[new])]
     codes[new] = -2 - np.arange(len(new), dtype=np.int32)
     for place, (one, numbers) in enumerate(zip(lists, found, strict=True)):
         found[place] = codes.take(numbers)
@@ -241,7 +241,7 @@ def _list_stored(stored: StoredIds, first: int, last: int, exchange: Exchange) -
     for space in np.flatnonzero(np.bincount(ids.spaces)).tolist():
         which = np.flatnonzero(ids.spaces == space).astype(np.int32)
         text = ids.text if len(which) == len(ids) else ids.text.take(which)
-        sections, _ = put_by_hash(exchange, text, text.hashes(), numbers=which + first)
+        sections, _ = put_by_hash(exchange, text, numbers=which + first)
         lists.append(IdList(sections, space, Purpose.STORED))
     return lists
 
@@ -258,7 +258,7 @@ def number_ids(
     """Number the ids in these lists, and discard the lists."""
     exchange, known = workers.exchange, len(stored) if stored else 0
     listed, text = (
-        sum(one.sections.packet.layout[name][2] for one in lists) for name in ("hashes", "text")
+        sum(one.sections.packet.layout[name][2] for one in lists) for name in ("lengths", "text")
     )
     each = id_bytes(listed, text)
     id_weight = int(each * pairs_per_task / workers.room) + 1

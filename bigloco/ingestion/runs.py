@@ -87,10 +87,11 @@ def runs_by_table(runs: Sequence[Run]) -> dict[Table, list[Run]]:
 class _Gathering:
     """The batches that will make one run."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: Table, expected: int) -> None:
         self.table, self.batches = table, list[Fields]()
         self._ids = {kind: Ids() for kind in table.kinds}
-        self._hashes: dict[str, list[np.ndarray]] = {kind: [] for kind in table.kinds}
+        for ids in self._ids.values():
+            ids.reserve(expected, 0)
         self._profile_owners: list[np.ndarray] = []
         self._digests = np.zeros(2, np.uint64)
 
@@ -104,10 +105,10 @@ class _Gathering:
         owner, thing = self.table.kinds
         left, right, alone = (one.hashes() for one in (batch.owners, batch.things, batch.unpaired))
         pairs = {
-            owner: self._number(owner, batch.owners, left),
-            thing: self._number(thing, batch.things, right),
+            owner: self._ids[owner].add(batch.owners, hashes=left),
+            thing: self._ids[thing].add(batch.things, hashes=right),
         }
-        unpaired = self._number(owner, batch.unpaired, alone)
+        unpaired = self._ids[owner].add(batch.unpaired, hashes=alone)
         values, times = np.empty(0, np.float32), np.empty(0, np.int64)
         if batch.values is not None:
             values = pairs["data"] = batch.values + np.float32(0)  # -0 becomes 0.
@@ -119,15 +120,6 @@ class _Gathering:
         self.batches.append(pairs)
         if self.table.holds_profiles:
             self._profile_owners.append(np.unique(np.concatenate([pairs[owner], unpaired])))
-
-    def _number(self, kind: str, text: Text, hashes: np.ndarray) -> np.ndarray:
-        ids, before = self._ids[kind], len(self._ids[kind])
-        numbers = ids.add(text, hashes=hashes)
-        # Ids seen before all land in a spare first place.
-        fresh = np.empty(len(ids) - before + 1, np.uint64)
-        fresh[np.maximum(numbers - (before - 1), 0)] = hashes
-        self._hashes[kind].append(fresh[1:])
-        return numbers
 
     def finish(self, exchange: Exchange) -> Run:
         table, (owner, _) = self.table, self.table.kinds
@@ -142,9 +134,10 @@ class _Gathering:
         self.batches = []
         lists = {}
         for kind in table.kinds:
-            ids, hashes = self._ids.pop(kind), np.concatenate(self._hashes.pop(kind))
+            ids = self._ids.pop(kind)
+            ids.drop_index()
             counts = np.bincount(pairs[kind], minlength=len(ids)).astype(np.int32)
-            sections, places = put_by_hash(exchange, ids.text, hashes, counts=counts)
+            sections, places = put_by_hash(exchange, ids.text, counts=counts)
             pairs[kind] = places.take(pairs[kind])
             purpose = Purpose.FIND if table.removing else Purpose.ADD
             if kind == owner and table.holds_profiles:
@@ -161,14 +154,16 @@ def _read(
     batches = (
         one for piece, report in zip(pieces, reports, strict=True) for one in piece.read(report)
     )
+    # Room for this many ids from the start spares most of the cost of growing their table.
+    expected = min(sum(piece.size for piece in pieces) // 100, room // 1000, 1 << 19)
     # The files of one table may differ in which columns they have.
     for _, alike in groupby(batches, lambda batch: (batch.values is None, batch.times is None)):
-        gathering = _Gathering(table)
+        gathering = _Gathering(table, expected)
         for batch in alike:
             gathering.add(batch)
             if gathering.nbytes > room:
                 runs.append(gathering.finish(exchange))
-                gathering = _Gathering(table)
+                gathering = _Gathering(table, expected)
         if gathering.batches:
             runs.append(gathering.finish(exchange))
     return runs, reports

@@ -32,16 +32,21 @@ def put(values: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
 
 
 @kernel
-def find_sections(keys: np.ndarray, edges: np.ndarray, out: np.ndarray, counts: np.ndarray) -> None:
-    """For each key, the last of the ascending `edges` that is not above it, or 0. Counts them."""
+def find_sections(
+    keys: np.ndarray,
+    edges: np.ndarray,
+    guesses: np.ndarray,
+    shift: int,
+    out: np.ndarray,
+    counts: np.ndarray,
+) -> None:
+    """Find and count each key's range of `edges`, searching on from `guesses[key >> shift]`."""
     for i in range(len(keys)):
-        low, size = np.uint64(0), np.uint64(len(edges))
-        while size > 1:
-            half = size >> np.uint64(1)
-            low += half * np.uint64(edges[low + half] <= keys[i])
-            size -= half
-        out[i] = low
-        counts[low] += 1
+        section = np.uint64(guesses[np.uint64(keys[i] >> shift)])
+        while edges[section + np.uint64(1)] <= keys[i]:
+            section += np.uint64(1)
+        out[i] = section
+        counts[section] += 1
 
 
 @kernel

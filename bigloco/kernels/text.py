@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from bigloco.kernels.block import offsets_of
+from bigloco.kernels.bytes import copy_bytes, same_bytes
 from bigloco.kernels.jit import inlined, kernel
 from bigloco.kernels.products import mix
 from bigloco.kernels.vectors import prefetch
@@ -52,10 +53,11 @@ class Text(NamedTuple):
         return [str(raw[bounds[i] : bounds[i + 1]], "utf-8") for i in range(self.size)]
 
     def take(self, which: np.ndarray) -> "Text":
-        if which.min(initial=0) < 0:
-            raise IndexError(f"There is no string number {which.min()}.")
-        starts = self.offsets[which]
-        offsets = offsets_of(self.offsets[1:][which] - starts)
+        which = np.flatnonzero(which) if which.dtype == bool else which.astype(np.intp, copy=False)
+        if len(which) and not 0 <= which.min() <= which.max() < self.size:
+            raise IndexError(f"Strings {which.min()} to {which.max()} are not among {self.size}.")
+        starts, offsets = np.empty(len(which), np.int64), np.zeros(len(which) + 1, np.int64)
+        _find_strings(self.offsets, np.ascontiguousarray(which), starts, offsets)
         taken = Text(offsets, np.empty(offsets[-1], np.uint8))
         _copy_strings(self.data, starts, taken)
         return taken
@@ -67,12 +69,22 @@ class Text(NamedTuple):
 
 
 @kernel
+def _find_strings(
+    offsets: np.ndarray, which: np.ndarray, starts: np.ndarray, new_offsets: np.ndarray
+) -> None:
+    end = 0
+    for i in range(len(which)):
+        prefetch(offsets, which[min(i + _AHEAD, len(which) - 1)])
+        starts[i] = offsets[which[i]]
+        end += offsets[which[i] + 1] - starts[i]
+        new_offsets[i + 1] = end
+
+
+@kernel
 def _copy_strings(data: np.ndarray, starts: np.ndarray, out: Text) -> None:
     for i in range(len(starts)):
         prefetch(data, starts[min(i + _AHEAD, len(starts) - 1)])
-        source, target = np.uint64(starts[i]), np.uint64(out.offsets[i])
-        for byte in range(np.uint64(out.offsets[i + 1] - out.offsets[i])):
-            out.data[target + byte] = data[source + byte]
+        copy_bytes(out.data, out.offsets[i], data, starts[i], out.offsets[i + 1] - out.offsets[i])
 
 
 @kernel
@@ -103,14 +115,11 @@ def place(slots: np.ndarray, entries: np.ndarray) -> None:
 
 @inlined
 def _equal(known: Text, number: int, text: Text, i: int) -> bool:
-    left, right = np.uint64(known.offsets[number]), np.uint64(text.offsets[i])
-    length = text.offsets[i + 1] - text.offsets[i]
-    if known.offsets[number + 1] - known.offsets[number] != length:
+    left, right = known.offsets[np.uint64(number)], text.offsets[np.uint64(i)]
+    length = text.offsets[np.uint64(i + 1)] - right
+    if known.offsets[np.uint64(number + 1)] - left != length:
         return False
-    for byte in range(np.uint64(length)):
-        if known.data[left + byte] != text.data[right + byte]:
-            return False
-    return True
+    return same_bytes(known.data, left, text.data, right, length)
 
 
 @kernel
@@ -155,10 +164,9 @@ def look_up(
                 number = other
             at = at + 1 if at + 1 < len(slots) else 0
         if number < 0 and add:
-            number, end = size, known.offsets[size]
-            for byte in range(text.offsets[i], text.offsets[i + 1]):
-                known.data[np.uint64(end)] = text.data[np.uint64(byte)]
-                end += 1
+            number, length = size, text.offsets[i + 1] - text.offsets[i]
+            copy_bytes(known.data, known.offsets[size], text.data, text.offsets[i], length)
+            end = known.offsets[size] + length
             size += 1
             known.offsets[size], spaces[number] = end, space
             slots[at] = tag << _HALF | np.uint64(size)

@@ -69,7 +69,12 @@ class Ids:
 
     def add(self, text: Text, space: int = 0, hashes: np.ndarray | None = None) -> np.ndarray:
         """The number of each id; new ones are numbered as they come."""
-        size = self._size + text.size
+        self.reserve(text.size, len(text.data))
+        return self._look_up(text, space, hashes, add=True)
+
+    def reserve(self, count: int, text_bytes: int) -> None:
+        """Make room for `count` more ids."""
+        size = self._size + count
         if size > MAX_IDS:
             raise InputError(
                 f"There are more than {MAX_IDS:,} distinct ids of one kind, the limit."
@@ -77,13 +82,12 @@ class Ids:
         used = self.text
         self._text = Text(
             _with_room(self._text.offsets, len(used.offsets), size + 1),
-            _with_room(self._text.data, len(used.data), len(used.data) + len(text.data)),
+            _with_room(self._text.data, len(used.data), len(used.data) + text_bytes),
         )
         self._spaces = _with_room(self._spaces, self._size, size)
         if len(old := self.index()) < size * _SLOTS_PER_ID:
             self._slots = np.zeros(int(size * _SLOTS_PER_ID * 1.7) + 1, np.uint64)
             kernels.place(self._slots, old)
-        return self._look_up(text, space, hashes, add=True)
 
     def _look_up(
         self, text: Text, space: int, hashes: np.ndarray | None, *, add: bool
