@@ -142,7 +142,7 @@ class Builder:
                     raise InputError(f"No page has {fewest} likes. Lower --min-likes.")
                 built.pruned_pages = numbering.size - sum(one.kept for one in ranges)
                 built.pruned_likes = sum(one.pruned for one in ranges)
-        workers.exchange.discard(one.packet for one in grouped.values())
+        workers.exchange.discard([*numbering.codes, *(one.packet for one in grouped.values())])
         built.altered |= restated or any(one.altered for one in ranges)
         built.changed |= any(
             packet.whole().length("key") for one in ranges for packet in one.changes.values()

@@ -211,6 +211,11 @@ class Numbering:
     def new_ids(self) -> list[Packet]:
         return [one.new for one in self._partitions]
 
+    @property
+    def codes(self) -> list[Packet]:
+        """What every `lookup` reads."""
+        return [one.codes.packet for one in self._partitions]
+
     def lookup(self, listed: IdList) -> Lookup:
         parts = [one.codes.part(self._places[listed]) for one in self._partitions]
         return Lookup(list(zip(parts, self._starts, strict=False)))

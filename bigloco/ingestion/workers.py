@@ -14,6 +14,8 @@ T = TypeVar("T")
 _TASK_SHARE = 0.6
 #: Enough to read a piece of a table, and to gather a few of its batches.
 _LEAST_ROOM = 84 * budget.MB
+#: What the smallest job needs beside `budget.OVERHEAD`.
+LEAST_MEMORY = int(_LEAST_ROOM / _TASK_SHARE)
 #: Below the first, a task costs more than it saves. Above the second, it outgrows the cache.
 FEWEST_ROWS, _USUAL_ROWS = 1 << 17, 1 << 21
 #: Every task of one stage reads from every task of the last, so reads grow with their square.
