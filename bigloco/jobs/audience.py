@@ -20,12 +20,13 @@ from bigloco.runtime.shared import Memo
 from bigloco.runtime.timing import Timing
 from bigloco.scoring.audiences import BestUsers
 from bigloco.scoring.scorer import Scorer
-from bigloco.serving.gathering import UserTables, gather_users
+from bigloco.serving.gathering import gather_users
 from bigloco.serving.items import items_to_describe, read_items
 from bigloco.serving.job import inputs_of
 from bigloco.serving.numbering import ids_at
 from bigloco.serving.output import Column, Picked, as_tables, choose_output, list_rows, tables_only
 from bigloco.serving.setup import ModelRecord, check_count, open_setup, record_of
+from bigloco.serving.user_tables import UserTables
 from bigloco.serving.users import UserSet
 
 #: The most rows of output that one pass over the users finds, unless one audience is longer.

@@ -11,12 +11,13 @@ from bigloco.runtime.executor import Resources
 from bigloco.runtime.location import PathLike
 from bigloco.runtime.shared import Memo
 from bigloco.scoring.scorer import Scorer, source_labels
-from bigloco.serving.gathering import UserTables, gather_users
+from bigloco.serving.gathering import gather_users
 from bigloco.serving.items import items_to_describe, read_items
 from bigloco.serving.job import inputs_of
 from bigloco.serving.names import read_names
 from bigloco.serving.numbering import id_text, ids_at, places_in
 from bigloco.serving.setup import Setup, check_count, open_setup
+from bigloco.serving.user_tables import UserTables
 from bigloco.serving.users import Links, UserSet
 from bigloco.store.ids import Ids, StoredIds
 from bigloco.tables.likes import name_sources

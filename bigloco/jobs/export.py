@@ -24,7 +24,7 @@ from bigloco.scoring.scorer import Scorer
 from bigloco.scoring.similarity import page_vectors
 from bigloco.scoring.terms import STEP_VALUES
 from bigloco.scoring.vectors import item_vectors, user_vectors
-from bigloco.serving.gathering import UserTables, gather_users
+from bigloco.serving.gathering import gather_users
 from bigloco.serving.items import read_items
 from bigloco.serving.job import inputs_of, user_ranges
 from bigloco.serving.numbering import id_pieces
@@ -34,6 +34,7 @@ from bigloco.serving.setup import (
     record_of,
     vector_bytes,
 )
+from bigloco.serving.user_tables import UserTables
 from bigloco.serving.users import UserSet
 from bigloco.tables.cells import as_arrow
 from bigloco.tables.outputs import check_place

@@ -16,12 +16,13 @@ from bigloco.runtime.location import PathLike
 from bigloco.runtime.timing import Timing
 from bigloco.scoring.groups import DEPTH
 from bigloco.scoring.variety import check_variety
-from bigloco.serving.gathering import UserTables, gather_users
+from bigloco.serving.gathering import gather_users
 from bigloco.serving.items import JobItems, read_items
 from bigloco.serving.job import Job
 from bigloco.serving.output import Output, choose_output, tables_only
 from bigloco.serving.parts import write_parts
 from bigloco.serving.setup import ModelRecord, Setup, check_count, open_setup, record_of
+from bigloco.serving.user_tables import UserTables
 from bigloco.serving.users import UserSet
 
 #: A task's output, and that of the tasks whose results wait to be written.

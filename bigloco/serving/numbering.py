@@ -9,6 +9,7 @@ import numpy as np
 from bigloco.errors import InputError
 from bigloco.kernels.block import Block, offsets_of
 from bigloco.kernels.text import Text
+from bigloco.model.facts import ModelFacts
 from bigloco.store.ids import Ids, StoredIds
 from bigloco.store.store import FRIENDS, Store
 from bigloco.tables.cells import id_texts
@@ -97,8 +98,9 @@ def id_text(ids: Iterable[Any], what: str) -> Text:
     return Text.of(id_texts(ids, f"the {what} ids"))
 
 
-def examples(ids: Ids) -> list[str]:
-    return ids.names(np.arange(min(len(ids), 3)))
+def examples(ids: Ids | StoredIds) -> list[str]:
+    count = min(len(ids), 3)
+    return (ids if isinstance(ids, Ids) else ids.load(0, count)).names(np.arange(count))
 
 
 def none_known(kind: str, theirs: list[str], known: Ids) -> InputError:
@@ -115,8 +117,22 @@ def store_pages(store: Store, known: Ids, sources: list[str]) -> np.ndarray:
     ids = store.stored_ids("pages")
     numbers = translate(ids, known, _matched_sources(store.facts.sources, sources))
     if len(known) and len(ids) and numbers.max() < 0:
-        raise none_known("page", examples(ids.load(0, min(len(ids), 3))), known)
+        raise none_known("page", examples(ids), known)
     return numbers
+
+
+def check_same_ranges(store: Store, facts: ModelFacts) -> None:
+    """A number in a profile is stored as its ranges, which another ingest may cut elsewhere."""
+    for name, theirs in store.facts.readings.items():
+        ours = facts.readings.get(name)
+        if name in facts.sources and theirs.profile and ours and ours.profile:
+            edges = {one.name: one.edges for one in ours.profile.attributes}
+            for column in theirs.profile.attributes:
+                if edges.get(column.name, column.edges) != column.edges:
+                    raise InputError(
+                        f"The store and the model cut the profiles' {column.name!r} into different "
+                        "ranges. Fit the model on this store, or score the table with --profiles."
+                    )
 
 
 def _matched_sources(theirs: list[str], ours: list[str]) -> dict[int, int]:

@@ -141,6 +141,9 @@ def test_profiles_count_in_tables_and_in_a_loaded_model(store, model, tmp_path):
     assert [online.score, explained["score"]] == pytest.approx([best["a"]["score"]] * 2, rel=1e-5)
     assert "city=Rome" in [one["page"] for one in explained["pages"]]
     assert bigloco.export(model, tmp_path / "out", profiles=table)["users"] == 3
+    bigloco.ingest(store, profiles={**users, "age": ages // 2}, overwrite=True)
+    with pytest.raises(InputError, match="'age' into different ranges"):
+        bigloco.recommend(model, store=store)
 
 
 def test_an_item_that_nobody_bought_has_an_audience_neighbours_and_reasons(store, model):
