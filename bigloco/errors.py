@@ -29,5 +29,12 @@ class ClusterError(BiglocoError):
     """A dask cluster that cannot run the job."""
 
 
+class PlatformError(BiglocoError):
+    """An operating system that bigloco does not run on."""
+
+    def __str__(self) -> str:
+        return "bigloco runs on Linux and macOS. On Windows, run it in WSL or a Linux container."
+
+
 class DivergenceError(BiglocoError):
     """Training that left the range of finite numbers."""

@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from bigloco.cli.text import json_pieces, printable
-from bigloco.errors import BiglocoError
+from bigloco.errors import BiglocoError, PlatformError
 from bigloco.runtime import progress
 
 _QUIET_SECONDS = 10
@@ -80,6 +80,8 @@ def run(
         )
         stack.callback(progress.listener.reset, progress.listener.set(listener))
         try:
+            if sys.platform == "win32":
+                raise PlatformError
             result = work()
         except BiglocoError as error:
             raise click.ClickException("\n".join(map(printable, str(error).split("\n")))) from None

@@ -4,7 +4,6 @@ numba's cache watches only a kernel's own file, though kernels inline code from 
 does not know whether bounds were checked. So the cache's folder is named after both.
 """
 
-import fcntl
 import hashlib
 import os
 import threading
@@ -16,6 +15,13 @@ from typing import IO, Any
 import numba
 from numba.core import event
 from numba.core.compiler import Compiler, Flags
+
+from bigloco.errors import PlatformError
+
+try:
+    import fcntl
+except ImportError:
+    raise PlatformError from None
 
 
 class _Uncounted(Compiler):  # type: ignore[misc]

@@ -218,7 +218,7 @@ class RemoteLocation(Location):
         with suppress(FileNotFoundError), self._client() as client:
             found = client.get(self._key)
             version = {"e_tag": found.meta["e_tag"], "version": found.meta["version"]}
-            return bytes(found.bytes()), version
+            return bytes(found.bytes()), {name: one for name, one in version.items() if one}
         return None, "create"
 
     def replace(self, content: bytes, expected: bytes | None) -> bool:

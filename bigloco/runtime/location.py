@@ -11,16 +11,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Self
 
-from bigloco.errors import BiglocoError, StorageError
+from bigloco.errors import PlatformError, StorageError
 from bigloco.runtime import leases
 from bigloco.runtime.owners import new_mark
 
 try:
     import fcntl
 except ImportError:
-    raise BiglocoError(
-        "bigloco runs on Linux and macOS. On Windows, run it in WSL or in a Linux container."
-    ) from None
+    raise PlatformError from None
 
 if TYPE_CHECKING:
     import zarr

@@ -1,14 +1,18 @@
 import os
 import shutil
 import subprocess
+import sys
 
 import pyarrow.parquet as pq
 import pytest
+from distributed import Client, LocalCluster, Status
 
 import bigloco
 from bigloco.configs.registry import METHODS
 from bigloco.errors import BudgetError, ClusterError
 from bigloco.linalg.panel import Panel
+from bigloco.runtime.cluster import running_workers
+from bigloco.runtime.executor import open_runtime
 from tests.runtime import servers
 from tests.support import Shop, as_matrix, assert_close, planted, run, scores
 
@@ -66,18 +70,27 @@ def test_a_busy_worker_may_die(tmp_path, monkeypatch, job):
         count = itertools.count()
 
         def audit(event, args):
-            if (
-                event == "open"
-                and "w" in str(args[1])
-                and ("resume" in str(args[0]) or "part-" in str(args[0]))
-                and next(count) == skip
-            ):
+            if event == "os.rename" and "part-" in str(args[0]) and next(count) == skip:
                 os.kill(os.getpid(), 9)
 
         sys.addaudithook(audit)
 
+    def die_holding_panels(dask_worker):
+        from bigloco.linalg import tasks
+
+        passes, sandwich = [], tasks.sandwich_slab
+
+        def counted(*arguments):
+            passes.append(None)
+            if len(passes) == 3 and any("piece" in str(key) for key in dask_worker.data):
+                os.kill(os.getpid(), 9)
+            sandwich(*arguments)
+
+        tasks.sandwich_slab = counted
+
     with servers.cluster() as (client, children):
-        client.run(die_in_the_middle_of_a_write, 1, workers=list(client.nthreads())[:1])
+        harm = [die_holding_panels] if job == "fit" else [die_in_the_middle_of_a_write, 1]
+        client.run(*harm, workers=[min(client.nthreads())])
         if job == "fit":
             found = scores(
                 bigloco.fit(shop.store, rank=8, penalty=1, scheduler=client)["model"], shop.likes
@@ -114,21 +127,91 @@ def test_worker_with_another_version(tall, model, tmp_path):
         bigloco.fit(tall.store, model, scheduler=address)
 
 
-def test_worker_memory_limit_is_honoured(tall, model):
+def test_scheduler_without_bigloco(tall, model, tmp_path):
+    (tmp_path / "bigloco.py").write_text("raise ImportError")
     with (
-        servers.scheduler() as address,
-        servers.worker(address, "400MB"),
-        pytest.raises(BudgetError, match="--memory-limit"),
+        servers.scheduler(cwd=tmp_path) as address,
+        pytest.raises(ClusterError, match="The scheduler has no bigloco"),
     ):
         bigloco.fit(tall.store, model, scheduler=address)
 
 
-def test_path_that_workers_cannot_see(tall, model):
+def test_worker_memory_limit_is_honoured(client, tmp_path):
+    with (
+        open_runtime(scratch=tmp_path, scheduler=client) as runtime,
+        pytest.raises(BudgetError, match="--memory-limit"),
+    ):
+        runtime.narrowed(2 * 10**9, 0, "A job")
+
+
+@pytest.fixture
+def in_process():
+    """A cluster that starts with no workers, whose workers are threads of this process."""
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "memory_limit": 0}
+    with (
+        LocalCluster(0, processes=False, protocol="tcp", threads_per_worker=1, **options) as local,
+        Client(local, set_as_default=False) as client,
+    ):
+        yield local, client
+
+
+def test_an_adaptive_cluster_is_waited_for(in_process, tmp_path, monkeypatch):
+    monkeypatch.setattr("bigloco.runtime.connecting._SETTLE_SECONDS", 0)
+    in_process[0].adapt(minimum=0, maximum=1, interval="50ms")
+    with open_runtime(scratch=tmp_path, scheduler=in_process[1]) as runtime:
+        assert runtime.run([int, float]) == [0, 0]
+
+
+@pytest.mark.parametrize("fate", ["paused", "dead"])
+def test_a_job_gives_up_when_no_worker_can_run(in_process, tmp_path, impatient, monkeypatch, fate):
+    monkeypatch.setattr("bigloco.runtime.cluster._WATCH_SECONDS", 0.1)
+    local, client = in_process
+    local.scale(1)
+    client.wait_for_workers(1)
+    with open_runtime(scratch=tmp_path, scheduler=client) as runtime:
+        if fate == "paused":
+            client.run(lambda dask_worker: setattr(dask_worker, "status", Status.paused))
+        else:
+            local.scale(0)
+        servers.wait_until(lambda: not running_workers(client))
+        with pytest.raises(ClusterError, match="dead or paused for 1 s"):
+            runtime.run([int])
+
+
+KILLED_CLIENT = """
+import os, sys
+from bigloco.runtime.executor import open_runtime
+from bigloco.runtime.shared import Memo
+with open_runtime(scratch=sys.argv[2], scheduler=sys.argv[1]) as runtime:
+    memo = Memo()
+    fill = lambda: memo.get("block", lambda: bytes(10)) and None
+    runtime.run([fill] * 4)
+    print(flush=True)
+    input()
+"""
+
+
+def test_a_killed_client_s_caches_leave_the_workers(client, tmp_path):
+    def cached():
+        from bigloco.runtime import workers
+
+        return sum(len(memos) for _, memos in workers._jobs.values())
+
+    command = [sys.executable, "-c", KILLED_CLIENT, client.scheduler.address, tmp_path]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+        child.stdout.readline()
+        held = client.run(cached)
+        child.kill()
+    assert any(held.values())
+    servers.wait_until(lambda: not any(client.run(cached).values()))
+
+
+def test_path_that_workers_cannot_see(client, model):
     """Each process has a /proc/self of its own, which stands in for a disk that is not shared."""
     from bigloco.runtime.connecting import connect
     from bigloco.runtime.location import Location, locate
 
-    with servers.cluster(1) as (client, _), pytest.raises(ClusterError, match="cannot see"):
+    with pytest.raises(ClusterError, match="cannot see"):
         private = Location(f"/proc/self/task/{os.getpid()}")
         with connect(client, [private], locate(model.parent), None):
             pass
