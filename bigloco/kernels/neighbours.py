@@ -14,6 +14,7 @@ from bigloco.kernels.ranking import (
     EMPTY,
     Candidates,
     Queries,
+    dot,
     entry_of,
     exact_score,
     key_of,
@@ -22,6 +23,8 @@ from bigloco.kernels.ranking import (
     score_of,
     worst_score,
 )
+from bigloco.kernels.scanning import SHORTEST, PackedItems, highest_product
+from bigloco.kernels.scoring import prefetch_table_row
 from bigloco.kernels.vectors import prefetch
 
 
@@ -72,13 +75,14 @@ def add_votes_at(
 @kernel
 def merge_votes(
     rows: Block, neighbours: Block, queries: Queries, candidates: Candidates,
-    extra_factors: np.ndarray, lookup: Lookup, excluded: Block, heaps: np.ndarray,
+    items: PackedItems, lookup: Lookup, excluded: Block, heaps: np.ndarray,
     votes: np.ndarray, touched: np.ndarray, old: np.ndarray,
 ) -> None:  # fmt: skip
     """Turn the best items without votes into the best items with them.
 
     Votes only raise scores, so an item that is not on the list can enter it only if it has some.
-    Without them it scores no more than the list's worst, which spares scoring many of those.
+    Without them it scores no more than the list's worst, nor than the lengths of the vectors allow,
+    which spares scoring most of those.
     """
     for user in range(len(heaps)):
         count, heap = _gather(rows, user, neighbours, votes, touched), heaps[user]
@@ -93,11 +97,32 @@ def merge_votes(
                 score = score_of(entry) + votes[item] * value_at(lookup.scale, item)
                 replace_worst(heap, entry_of(score, key_of(entry)))
                 votes[item] = 0
+        vector, extra, weight = (
+            queries.vectors[user],
+            queries.extra[user],
+            queries.bias_weights[user],
+        )
+        length = max(np.sqrt(dot(vector, vector, len(vector))), SHORTEST)
+        extra_length = max(np.sqrt(dot(extra, extra, len(extra))), SHORTEST)
+        floor, hopeful = worst_score(heap), 0
         for item in touched[:count]:
             vote, place = votes[item] * value_at(lookup.scale, item), lookup.places[item]
+            at = max(place, 0)
+            bound = highest_product(length, items.factors, at)
+            bound += highest_product(extra_length, items.extra, at)
+            bound += weight * (candidates.bias[at] + items.bias.error)
+            may_enter = (vote > 0) & (place >= 0) & (min(bound, most) + vote >= floor)
+            touched[hopeful], votes[item] = item, vote * may_enter
+            hopeful += may_enter
+        for at in range(hopeful):
+            soon = touched[min(at + 2, hopeful - 1)]
+            prefetch_table_row(candidates.factors, soon)
+            prefetch_table_row(items.extra_factors, soon)
+            item, vote = touched[at], votes[touched[at]]
             votes[item] = 0
-            if vote > 0 and place >= 0 and most + vote >= worst_score(heap):
-                score = exact_score(queries, user, candidates, extra_factors, place)
+            if most + vote >= worst_score(heap):
+                place = lookup.places[item]
+                score = exact_score(queries, user, candidates, items.extra_factors, place)
                 offer(heap, score + vote, candidates, place, excluded, user)
 
 

@@ -40,6 +40,8 @@ _UNIT = np.float32(1 / _FULL**2)
 _BATCH_WORDS = 1 << 15
 #: Far above float32's error in a dot product, relative to the vectors' lengths.
 _ROUNDING = 2e-5
+#: Below this, squares vanish in float32 and a length says nothing.
+SHORTEST = np.float32(1e-17)
 _ONE = np.float32(1)
 
 
@@ -77,8 +79,7 @@ def _largest_after(values: np.ndarray, last: float) -> np.ndarray:
 
 def pack(rows: np.ndarray, which: np.ndarray, size: int = _GROUP_SIZE) -> Packed:
     """The rows `which`, in that order, in groups of `size`."""
-    # Below this, squares vanish in float32 and a length says nothing.
-    longest = np.maximum(_largest_of_groups(lengths_of(rows)[which], size), np.float32(1e-17))
+    longest = np.maximum(_largest_of_groups(lengths_of(rows)[which], size), SHORTEST)
     depth = -(-rows.shape[1] // _PER_WORD)
     words = aligned_zeros(len(longest) * depth, size).reshape(len(longest), depth, size)
     values = words.view(np.int16) if PAIR_LANES else words
@@ -182,13 +183,21 @@ def _scan(
                     nominees = lanes_reaching(rough, worst_score(heap) - error)
                     while nominees:
                         place = np.uint64(group * _GROUP_SIZE) + trailing_zeros(nominees)
-                        nominees &= nominees - np.uint64(1)
                         score = exact_score(queries, user, candidates, extra_factors, place)
                         offer(heap, score, candidates, place, excluded, user)
+                        # Each item that enters the list may rule out some of the others.
+                        nominees &= nominees - np.uint64(1)
+                        nominees &= lanes_reaching(rough, worst_score(heap) - error)
                     batch[kept] = user
                     kept += later >= worst_score(heap)
             met, count, group = met + count, kept, group + 1
     return met
+
+
+@inlined
+def highest_product(length: Any, items: Packed, place: int) -> Any:
+    """For a user of this length, a bound on the product with the item at this place."""
+    return length * items.longest[np.uint64(place) // np.uint64(_GROUP_SIZE)] * (_ONE + items.error)
 
 
 @inlined

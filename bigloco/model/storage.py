@@ -12,11 +12,14 @@ from bigloco.linalg.panel import Panel
 from bigloco.model.model import Factors, Head, History, Model, Moments, Sparse, Votes, Weighting
 from bigloco.model.stored import StoredModel
 from bigloco.runtime.executor import Runtime
+from bigloco.runtime.requests import concurrently
 from bigloco.store.arrays import Array
 from bigloco.store.matrix import Matrix, MatrixWriter, write_block
 from bigloco.store.snapshot import Snapshot
 from bigloco.store.transaction import Transaction
 
+#: How many chunks a task sends to object storage at once.
+_UPLOADS = 4
 _PARTS = {
     "factors": Factors,
     "votes": Votes,
@@ -68,17 +71,24 @@ def _save_panel(panel: Panel, array: Array, runtime: Runtime) -> Array:
     array = replace(array, chunk_rows=max(min(panel.tile, panel.rows), 1))
     tiles = np.arange(-(-panel.rows // panel.tile) if panel.columns else 0)
     tasks = [
-        partial(_save_tiles, panel, array, some.tolist())
-        for some in np.array_split(tiles, runtime.slots)
+        partial(
+            _save_tiles, panel.part(some[0] * panel.tile, (some[-1] + 1) * panel.tile), array, some
+        )
+        for some in map(np.ndarray.tolist, np.array_split(tiles, runtime.slots))
+        if some
     ]
-    return replace(array, checksums=tuple(chain(*runtime.run(tasks, "Saving"))))
+    checksums = runtime.run(tasks, "Saving", most_tasks=len(tiles))
+    return replace(array, checksums=tuple(chain(*checksums)))
 
 
 def _save_tiles(panel: Panel, array: Array, tiles: list[int]) -> list[int]:
-    return [
-        array.write_chunk(n, panel.read(n * panel.tile, min((n + 1) * panel.tile, panel.rows)))
-        for n in tiles
-    ]
+    def save(tile: int) -> int:
+        start = tile * panel.tile
+        return array.write_chunk(tile, panel.read(start, min(start + panel.tile, panel.rows)))
+
+    at_once = _UPLOADS if array.location.remote else 1
+    waves = (tiles[at : at + at_once] for at in range(0, len(tiles), at_once))
+    return [checksum for wave in waves for checksum in concurrently(save, wave)]
 
 
 def load_model(stored: StoredModel, *, moments: bool = False) -> Model:

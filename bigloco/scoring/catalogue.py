@@ -95,7 +95,7 @@ class Catalogue:
         check_block(voters, len(queries.vectors), neighbours.rows, "purchases")
         heaps = self._scan(queries, packed, top, excluded)
         if heaps.size:
-            items = (self._candidates, packed.extra_factors, lookup)
+            items = (self._candidates, packed, lookup)
             scratch = (*vote_scratch(len(lookup.places)), np.empty_like(heaps[0]))
             merge_votes(voters, neighbours, queries, *items, excluded, heaps, *scratch)
         return self._finish(heaps)

@@ -120,7 +120,7 @@ def borrow(model: Model, data: Training, space: Workspace, weight: float) -> Mod
 
     def mixed(table: Dense) -> Panel:
         panel, out = _as_panel(space, table), space.panel(*table.shape)
-        tasks = [partial(solve, panel, out, slab) for slab in range(len(panel.widths))]
+        tasks = [partial(solve, panel.part(slabs=[n]), out, n) for n in range(len(panel.widths))]
         space.runtime.run(tasks, "Learning from features")
         return out
 

@@ -15,14 +15,13 @@ from bigloco.kernels.neighbours import strongest_links
 from bigloco.kernels.ranking import empty_heaps, unpack
 from bigloco.linalg.panel import Rows
 from bigloco.linalg.workspace import Workspace
-from bigloco.runtime.shared import Memo
 from bigloco.scoring.catalogue import vote_scratch
 from bigloco.store.matrix import Matrix
 
 #: The products that all rows may take together: this many, and this many for each entry.
 _WORK, _WORK_PER_ENTRY = 5e7, 2
-#: The most entries that one task reads, which keeps it within what any thread may hold.
-_TASK_ENTRIES = 1 << 20
+#: What a task holds for each entry that it reads, and so how many fit in any thread's memory.
+_ENTRY_BYTES, _TASK_ENTRIES = 48, 1 << 20
 _GOLDEN = np.uint32(2654435761)
 
 
@@ -30,7 +29,7 @@ _GOLDEN = np.uint32(2654435761)
 class Linking:
     """Links are (M · diag(weights) · Mᵀ − expected · sharesᵀ) · diag(scale)."""
 
-    #: M and Mᵀ.
+    #: M and Mᵀ, without values.
     matrix: Matrix
     transposed: Matrix
     #: For each column; none is negative.
@@ -44,41 +43,41 @@ class Linking:
 @dataclass(frozen=True)
 class _Search:
     matrix: Matrix
-    transposed: Matrix
-    weights: Rows
-    #: Rows × 5: the share of its columns that it samples, its total weight, and as in `Linking`.
-    by_row: Rows
+    #: In memory, if there is room for all of it.
+    transposed: Matrix | Block
     size: int
-    #: Keeps what a process's tasks share, among it the whole of `transposed` if that `fits`.
-    memo: Memo
-    fits: bool
+    weights: Rows
+    #: Rows × 3: the share of its columns that a row samples, its total weight, and `expected`.
+    by_row: Rows
+    shares: Rows
+    scale: Rows
 
     def __call__(self, start: int, stop: int) -> Block:
-        count = self.matrix.rows
-        weights = self.memo.get("weights", partial(self.weights.read, 0, self.matrix.columns))
-        kept, totals, expected, shares, scale = self.memo.get(
-            "rows", lambda: np.ascontiguousarray(self.by_row.read(0, count).T)
+        kept, totals, expected = np.ascontiguousarray(self.by_row.read(start, stop).T)
+        rows, links, count = (
+            self._sampled(start, stop, kept, totals),
+            self.transposed,
+            self.matrix.rows,
         )
-        rows = self.matrix.load(start, stop)
-        chance = (rows.indices.view(np.uint32) * _GOLDEN >> 8) * np.float32(2.0**-24)
-        rows = rows.keep(chance < np.repeat(kept[start:stop], rows.counts))
-        values = weights[rows.indices] * (rows.values if len(rows.values) else 1)
-        rows = rows._replace(values=values).keep(values > 0)
-        sampled = np.bincount(rows.row_of_entries(), rows.values, rows.rows)
-        rows.values[:] *= np.repeat(totals[start:stop] / np.maximum(sampled, 1e-30), rows.counts)
-        if self.fits:
-            links = self.memo.get("whole", self.transposed.load)
-        else:
+        if isinstance(links, Matrix):
             columns, places = np.unique(rows.indices, return_inverse=True)
-            rows, links = (
-                rows._replace(indices=places.astype(np.int32)),
-                self.transposed.take(columns),
-            )
+            rows, links = rows._replace(indices=places.astype(np.int32)), links.take(columns)
         heaps = empty_heaps(rows.rows, self.size)
-        terms = (expected[start:stop], shares, scale)
+        terms = (expected, self.shares.read(0, count), self.scale.read(0, count))
         strongest_links(rows, start, links, *terms, *vote_scratch(count), heaps)
         items, strengths = unpack(np.sort(heaps)[:, ::-1])
         return Block(offsets_of((items >= 0).sum(axis=1)), items[items >= 0], strengths[items >= 0])
+
+    def _sampled(self, start: int, stop: int, kept: np.ndarray, totals: np.ndarray) -> Block:
+        """A share of each row's columns, weighted so that they stand for all of them."""
+        rows = self.matrix.load(start, stop)
+        chance = (rows.indices.view(np.uint32) * _GOLDEN >> 8) * np.float32(2.0**-24)
+        rows = rows.keep(chance < np.repeat(kept, rows.counts))
+        weights = self.weights.read(0, self.matrix.columns)[rows.indices]
+        rows = rows._replace(values=weights).keep(weights > 0)
+        sampled = np.bincount(rows.row_of_entries(), rows.values, rows.rows)
+        rows.values[:] *= np.repeat(totals / np.maximum(sampled, 1e-30), rows.counts)
+        return rows
 
 
 def strongest(
@@ -93,23 +92,20 @@ def strongest(
     work = space.column_sums(transposed, 0, lengths)
     most = _ceiling(work, _WORK + _WORK_PER_ENTRY * lengths.sum(dtype=np.float64))
     kept = np.minimum(most / np.maximum(work, 1), 1) * (True if wanted is None else wanted)
-    totals = space.column_sums(transposed, 1, weights)
-    by_row = np.stack([kept, totals, linking.expected, linking.shares, linking.scale], axis=1)
-    plan = space.plan
-    fits = plan.budget_bytes - plan.memory_bytes >= 2 * transposed.nbytes
-    search = _Search(
-        matrix, transposed, space.share(weights), space.share(by_row), size, Memo(), fits
-    )
-    entries = np.diff(matrix.indptr.read()) + 2 * size
-    if not fits:
-        cost, limit = entries + work * kept, _TASK_ENTRIES
-    else:  # A product is far cheaper than an entry, and tasks should be many enough to even out.
-        cost = entries + work * kept / 4
-        limit = min(_TASK_ENTRIES, max(cost.sum() // (4 * space.runtime.slots), 1 << 17))
+    by_row = np.c_[kept, space.column_sums(transposed, 0, weights), linking.expected]
+
+    runtime, spare = space.runtime, space.plan.budget_bytes - space.plan.memory_bytes
+    is_held = not runtime.cluster and spare >= 2 * transposed.nbytes
+    # With all of it in memory, a product is far cheaper than an entry that is read.
+    cost = np.diff(matrix.indptr.read()) + 2 * size + work * kept / (4 if is_held else 1)
+    room = _TASK_ENTRIES + (not is_held) * spare // (_ENTRY_BYTES * runtime.task_threads)
     ends = np.cumsum(cost, dtype=np.float64)
+    limit = min(room, max(ends[-1] // (4 * runtime.slots), _TASK_ENTRIES // 8))
     edges = np.unique([0, *np.searchsorted(ends, np.arange(limit, ends[-1], limit)), matrix.rows])
+    shared = map(space.share, (weights, by_row, linking.shares, linking.scale))
+    search = _Search(matrix, transposed.load() if is_held else transposed, size, *shared)
     tasks = [partial(search, *pair) for pair in pairwise(edges.tolist())]
-    return Block.stack(space.runtime.run(tasks, "Finding neighbours"))
+    return Block.stack(runtime.run(tasks, "Finding neighbours", most_tasks=len(ends)))
 
 
 def _ceiling(work: np.ndarray, budget: float) -> float:
