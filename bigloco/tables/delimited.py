@@ -17,7 +17,7 @@ from bigloco.tables.dialect import FRAMING, Dialect, Hints, detect, filled_width
 from bigloco.tables.parts import Cells, Fault, File, Report, RowError
 from bigloco.tables.schema import Schema
 from bigloco.tables.source import Source
-from bigloco.tables.streams import Stream, check_line_length, count_of
+from bigloco.tables.streams import Stream, check_line_length
 from bigloco.tables.syntax import MARK, Plain
 
 #: How Hive, MySQL and Snowflake write NULL.
@@ -131,10 +131,11 @@ class _Block:
 
     @cached_property
     def lines(self) -> int:
-        breaks = count_of(b"\n", self.raw)
+        data = np.frombuffer(self.raw, np.uint8)
+        ends = data == ord("\n")
         if b"\r" in self.raw:
-            breaks += count_of(b"\r", self.raw) - self.raw.count(b"\r\n")
-        return breaks
+            ends |= (data == ord("\r")) & ~np.append(ends[1:], False)
+        return int(np.count_nonzero(ends))
 
     @cached_property
     def _texts(self) -> list[bytes]:

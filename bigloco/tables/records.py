@@ -180,7 +180,10 @@ def _cell(value: Any, is_id: bool) -> str | None:
 
 def _column(rows: list[dict[Any, Any]], key: Any, is_id: bool) -> pa.Array:
     values = [row.get(key, ...) for row in rows]
-    if list not in map(type, values):
+    kinds = set(map(type, values))
+    if kinds == {str} and all(map(str.isascii, values)):
+        return texts(values)
+    if list not in kinds:
         return texts([_cell(value, is_id) for value in values])
     # Among lists, null is an empty one, but a record without the key is still a bad row.
     lists = [one if isinstance(one, list) else [one] * (one is not None) for one in values]

@@ -186,7 +186,9 @@ class Stream:
                     if first and not self.start and b"\0" in raw[:4]:
                         raise RowError(1, f"this is {advice}")
                     yield raw
-                    lines, first = lines + count_of(b"\n", raw), False
+                    # This is several times as fast as `bytes.count`.
+                    lines += np.count_nonzero(np.frombuffer(raw, np.uint8) == ord("\n"))
+                    first = False
                 decoder.decode(b"", final=True)
         except UnicodeDecodeError as error:
             line = lines + error.object.count(b"\n", 0, error.start)
@@ -195,11 +197,6 @@ class Stream:
             raise InputError(f"{self.label} is {advice}") from None
         except (OSError, EOFError, lzma.LZMAError, zipfile.BadZipFile) as error:
             raise unreadable(self.label, error) from None
-
-
-def count_of(byte: bytes, raw: bytes) -> int:
-    """Several times as fast as `bytes.count`."""
-    return int(np.count_nonzero(np.frombuffer(raw, np.uint8) == ord(byte)))
 
 
 def check_line_length(pending: bytes, line: int) -> None:

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -129,6 +130,9 @@ class Syntax:
             padding = "".join(blank for blank in self._blanks if blank.encode() in text)
             return Plain(text, self._single, False, padding)
         text = raw.replace(b"\t", b" ").lstrip(b" ")
+        low = np.frombuffer(text, np.uint8) <= ord(" ")
+        if not (low[1:] & low[:-1]).any():
+            return Plain(text, " ", False, "")
         while b"  " in text:
             text = text.replace(b"  ", b" ")
         for end in (b"\n", b"\r"):
