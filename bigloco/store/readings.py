@@ -14,9 +14,13 @@ class Attribute(Struct, frozen=True, kw_only=True, omit_defaults=True):
     kind: AttributeKind
     #: Where ranges start and end, in order: numbers, or milliseconds since 1970 for dates.
     edges: list[float] = field(default_factory=list)
+    #: How many ranges hold each number. Neighbours share all but one of theirs.
+    overlap: int = 0
     #: Whether a number is also a page as it is, since the column holds few and they may be codes.
     exact: bool = False
-    #: What separates the members of a list; how dates are written; or a flag's word for yes.
+    #: What may separate the members of a list in text. The first that occurs does.
+    separators: list[str] = field(default_factory=list)
+    #: How dates are written, or a flag's word for yes.
     form: str | None = None
 
 

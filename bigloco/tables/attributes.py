@@ -4,8 +4,11 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import get_args
 
+from msgspec import structs
+
 from bigloco.errors import InputError
-from bigloco.store.readings import AttributeKind, Layout
+from bigloco.store.readings import Attribute, AttributeKind, Layout
+from bigloco.tables.cells import spelled
 from bigloco.tables.looks import columns_of
 from bigloco.tables.parts import File
 from bigloco.tables.roles import require_column
@@ -67,8 +70,8 @@ def aim(table: Table, names: Iterable[str] | None) -> None:
     table.plans = plans
 
 
-def apply_layout(table: Table, layout: Layout) -> None:
-    """Have a table read by a layout, and say in its summary what becomes of each column."""
+def apply_layout(table: Table, layout: Layout) -> Layout:
+    """The layout as this table is read by it. Its summary says what becomes of each column."""
     names = [attribute.name for attribute in layout.attributes]
     aim(table, names)
     left_out = {plain(name): why for name, why in layout.left_out.items()}
@@ -105,3 +108,12 @@ def apply_layout(table: Table, layout: Layout) -> None:
         )
         if missing:
             table.summary["missing_columns"] = missing
+    return structs.replace(layout, attributes=[_as_given(one, table) for one in layout.attributes])
+
+
+def _as_given(attribute: Attribute, table: Table) -> Attribute:
+    """What the user says of a table outranks what the first one showed."""
+    separator, form = table.source.list_separator, table.source.time_format
+    if attribute.kind == "list" and separator:
+        return structs.replace(attribute, separators=[spelled(separator)] * (separator != "none"))
+    return structs.replace(attribute, form=form) if attribute.kind == "date" and form else attribute

@@ -180,10 +180,15 @@ def to_numbers(column: pa.Array, role: str, decimal: str | None, continental: bo
     return to_floats(pc.replace_substring(column, ",", "."))
 
 
+def spelled(mark: str) -> str:
+    """A delimiter or separator, which may be given by its name."""
+    return {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}.get(mark, mark)
+
+
 def split_lists(column: pa.Array, separator: str) -> pa.Array:
     """Text such as `a|b` or `['a', 'b']` as lists, less any empty member."""
     bare = pc.replace_substring_regex(filled(column, ""), r"^\[(.*)\]$", r"\1")
-    lists = pc.split_pattern(bare, {"space": " ", "tab": "\t"}.get(separator, separator))
+    lists = pc.split_pattern(bare, spelled(separator))
     members = pc.utf8_trim(lists.values, " ")
     if holds(members, b"'") or holds(members, b'"'):
         members = pc.replace_substring_regex(members, r"""^'(.*)'$|^"(.*)"$""", r"\1\2")

@@ -11,8 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from bigloco.kernels.text import Text
-from bigloco.tables.cells import TEXT, as_arrow, filled, mask_of, matches, split_lists, texts
+from bigloco.tables.cells import TEXT, as_arrow, filled, mask_of, matches, only, split_lists, texts
 from bigloco.tables.dialect import FRAMING, Dialect, Hints, detect, filled_width
 from bigloco.tables.parts import Cells, Fault, File, Report, RowError
 from bigloco.tables.schema import Schema
@@ -47,11 +46,7 @@ def open_delimited(stream: Stream, schema: Schema, source: Source, hints: Hints)
             texts([row[at] if at < len(row) and row[at] != _NULL else None for row in whole])
             for at in range(dialect.width)
         ]
-    ranges = stream.ranges(
-        lambda lines: (
-            not source.quotes or not any(line.count(b'"') % 2 or b'\\"' in line for line in lines)
-        )
-    )
+    ranges = stream.ranges(lambda text: not source.quotes or _quotes_are_paired(text))
     return File(
         stream.label,
         dialect.names,
@@ -63,6 +58,12 @@ def open_delimited(stream: Stream, schema: Schema, source: Source, hints: Hints)
         lines_above=dialect.skipped,
         floats=_floats(sample, raw),
     )
+
+
+def _quotes_are_paired(text: bytes) -> bool:
+    """Whether no line of some whole lines starts or ends a quoted cell that runs over several."""
+    lines = text.split(b"\n") if b'"' in text else []
+    return b'\\"' not in text and not any(line.count(b'"') % 2 for line in lines)
 
 
 def _floats(sample: list[pa.Array], raw: bytes) -> dict[int, str]:
@@ -219,6 +220,8 @@ class _Block:
             if padding == MARK and dialect.syntax.delimiter != "\t":
                 unclosed |= matches(columns[at], f'^{MARK}"([^"]|"")*$')
             columns[at] = pc.utf8_trim(columns[at], padding)
+            if not self.plain.quotes and b"\\" in self.raw:
+                columns[at] = only(columns[at], pc.not_equal(columns[at], texts([_NULL])[0]))
 
         found = np.full(size, dialect.usual)
         ragged = np.full(size, dialect.usual < dialect.fewest)
@@ -256,9 +259,10 @@ class _Block:
     ) -> np.ndarray:
         """A mask of the rows that are not empty, a frame, a comment or the header again."""
         dialect, column = self.dialect, filled(columns[at], "")
-        size, text = len(column), Text.from_arrow(column)
-        starts = np.append(text.data, 0)[text.offsets[:-1]]
-        suspects = _FRAMING_STARTS[starts] | (np.diff(text.offsets) == 0)
+        size, (_, offsets, data) = len(column), column.buffers()
+        bounds = np.frombuffer(offsets, np.int64)[column.offset : column.offset + size + 1]
+        starts = np.frombuffer(data or b" ", np.uint8).take(bounds[:-1], mode="clip")
+        suspects = _FRAMING_STARTS.take(starts) | (bounds[1:] == bounds[:-1])
         if suspects.any():
             suspects &= matches(column, _MAYBE_FRAMING)
         suspects[unusual] = True

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from bigloco.errors import InputError
+from bigloco.tables.cells import spelled
 from bigloco.tables.header import is_header, shape
 from bigloco.tables.parts import SAMPLE_ROWS
 from bigloco.tables.schema import Schema
@@ -14,7 +15,6 @@ from bigloco.tables.source import Source
 from bigloco.tables.syntax import Syntax
 
 _DELIMITERS = ("\t", "::", ";", "|", ",", " ", "\x01")
-_SPELLED = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 #: Excel's way to name the delimiter.
 _HINT = re.compile(rb'"?sep=([\t -~])"?[,;]*[\r\n]')
 #: The rules, fences and row counts that database shells and Markdown put around a table.
@@ -184,7 +184,7 @@ def detect(
     raw: bytes, final: bool, schema: Schema, source: Source, hints: Hints, label: str
 ) -> tuple[Dialect, list[list[str]]] | None:
     """The dialect and first rows of a table that starts with `raw`; None if that holds no row."""
-    delimiter = _SPELLED.get(source.delimiter or "", source.delimiter)
+    delimiter = spelled(source.delimiter or "")
     if delimiter and not re.fullmatch(r'([^\x00\r\n"\x80-\U0010ffff])\1?', delimiter):
         raise InputError(f"--delimiter {delimiter!r} must be one character, '::', tab or space.")
     if hint := _HINT.match(raw):
@@ -208,7 +208,7 @@ def detect(
     start = None if source.header is False else _named_header(rows, schema, hints)
     header: bool | None = start is not None
     separator = source.list_separator or hints.list_separator
-    listed = needed == 2 and _SPELLED.get(separator or "", separator) == delimiter
+    listed = needed == 2 and spelled(separator or "") == delimiter
     if start is None:
         tops = (
             at for at, row in enumerate(rows) if not _is_preamble(row, width, delimiter, listed)

@@ -229,6 +229,4 @@ def _add_profiles(
         found.readings[name] = reading
     layout = reading.profile if reading else None
     for table in tables:
-        if layout:
-            apply_layout(table, layout)
-        found.add(table, kind, space, layout=layout)
+        found.add(table, kind, space, layout=layout and apply_layout(table, layout))

@@ -17,14 +17,12 @@ from bigloco.tables import cells
 from bigloco.tables.cells import as_arrow, filled, holds, is_list, is_text, texts
 from bigloco.tables.schema import plain, usual_role
 from bigloco.tables.source import MAX_ID_BYTES
-from bigloco.tables.times import milliseconds, read_times
+from bigloco.tables.times import DATE_ORDERS, form_of, milliseconds, read_times
 
-#: How many ranges hold each number. Neighbours share all but one of theirs.
-OVERLAP = 2
 YES, NO = ("1", "true"), ("0", "false")
 #: What stands for a missing number, date or flag. In text, NA may be Namibia.
 MISSING = ("na", "n/a", "nan", "nat", "null", "none", "<na>", "?", "-")
-_THOUSANDS = r"^[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$"
+THOUSANDS = r"^[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$"
 
 
 def canonical(cell: str) -> str:
@@ -37,11 +35,17 @@ def canonical(cell: str) -> str:
 def numbers_of(attribute: Attribute, column: pa.Array, decimal_comma: bool) -> np.ndarray:
     """A column of numbers or dates as floats, with NaN where a cell is neither."""
     if attribute.kind == "date":
-        times = read_times(column, attribute.form)
+        # A later table may write its dates in another way than the first did.
+        form = attribute.form or "dates"
+        times = read_times(column, form) if "%" in form else np.full(len(column), NO_TIME)
+        if (times == NO_TIME).all():
+            shown = form_of(column)
+            keeps = shown not in DATE_ORDERS and form != "dates" and "%" not in form
+            times = read_times(column, form if keeps else shown)
         return np.where(times == NO_TIME, np.nan, times)
     decimal = None
     if is_text(column) and holds(column, b","):
-        decimal = "." if not decimal_comma and cells.matches(column, _THOUSANDS).any() else ","
+        decimal = "." if not decimal_comma and cells.matches(column, THOUSANDS).any() else ","
     # Through text, the float32 0.1 is the 0.1 of a CSV.
     column = cells.to_text(column) if column.type == pa.float32() else column
     numbers = cells.to_numbers(column, attribute.name, decimal, False)
@@ -52,10 +56,11 @@ def members(attribute: Attribute, column: pa.Array) -> tuple[np.ndarray, pa.Arra
     """The row of each cell, or of each member of the cells that are lists, and those values."""
     if attribute.kind == "list" and not is_list(column):
         column = cells.to_text(column)
-        printed = cells.matches(column, r"^\[.*\]$").any()
-        # A column that first came as real lists has no separator of its own.
-        other = next((mark for mark in "|;" if holds(column, mark.encode())), "|")
-        column = cells.split_lists(column, "," if printed else attribute.form or other)
+        found = (
+            mark for mark in attribute.separators if cells.matches(column, re.escape(mark)).any()
+        )
+        mark = "," if cells.matches(column, r"^\[.*\]$").any() else next(found, None)
+        column = cells.split_lists(column, mark) if mark else column
     return cells.members_of(column) if is_list(column) else (np.arange(len(column)), column)
 
 
@@ -72,7 +77,7 @@ def _values(attribute: Attribute, cell: str | float) -> list[str]:
     """What follows `column=` in the pages of one cell, which is a float if it has a range."""
     if isinstance(cell, float):
         step = bisect_right(attribute.edges, cell)
-        ends = ((last - OVERLAP, last) for last in range(step, step + OVERLAP))
+        ends = ((last - attribute.overlap, last) for last in range(step, step + attribute.overlap))
         ranges = [f"{_edge(attribute, low)}..{_edge(attribute, high)}" for low, high in ends]
         exact = [f"{cell:.15g}"] * attribute.exact
         return exact + [one for one in ranges if one != ".." or not exact]

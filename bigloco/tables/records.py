@@ -47,7 +47,7 @@ def open_records(stream: Stream, every_key: bool) -> File | None:
         raise InputError(f"{stream.label}, line {head[0][0]}, is not a JSON object.")
     names = list(map(str, keys)) if keys and isinstance(keys[0], str) else None
     rows = [row for _, _, row in head if row]
-    ranges = [stream] if document else stream.ranges(lambda lines: True)
+    ranges = [stream] if document else stream.ranges(lambda text: True)
     parts = [_Part(one, document, keys) for one in ranges if keys]
     sample = [_column(rows, key, False) for key in keys]
     return File(stream.label, names, sample, parts, "line", once=stream.once)

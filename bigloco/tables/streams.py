@@ -124,7 +124,7 @@ class Stream:
         """What follows a range, as far as one line could reach."""
         return self._bytes_at(self.start + self.size, MAX_LINE_BYTES) if self.cut else b""
 
-    def ranges(self, may_cut: Callable[[list[bytes]], bool]) -> list[Self]:
+    def ranges(self, may_cut: Callable[[bytes], bool]) -> list[Self]:
         """The file cut at line breaks, wherever `may_cut` accepts the lines around one."""
         bytewise = re.match("utf-8|ascii|cp125|iso8859", codecs.lookup(self.encoding).name)
         if self._ending in _COMPRESSED or not bytewise:
@@ -132,9 +132,10 @@ class Stream:
         step, window = parts.PART_BYTES, min(_WINDOW_BYTES, parts.PART_BYTES)
         cuts = [0]
         for start in range(step, self.size - window, step):
-            first, *lines = self._bytes_at(start, window).split(b"\n")[:-1] or [b""]
-            if len(lines) > 1 and may_cut(lines):
-                cuts.append(start + sum(len(one) + 1 for one in [first, *lines[: len(lines) // 2]]))
+            text = self._bytes_at(start, window)
+            first, middle, last = text.find(b"\n"), text.find(b"\n", window // 2), text.rfind(b"\n")
+            if first < middle < last and may_cut(text[first:last]):
+                cuts.append(start + middle + 1)
         return [
             replace(self, start=start, size=stop - start, cut=stop < self.size)
             for start, stop in pairwise([*cuts, self.size])
@@ -187,7 +188,7 @@ class Stream:
                         raise RowError(1, f"this is {advice}")
                     yield raw
                     # This is several times as fast as `bytes.count`.
-                    lines += np.count_nonzero(np.frombuffer(raw, np.uint8) == ord("\n"))
+                    lines += int(np.count_nonzero(np.frombuffer(raw, np.uint8) == ord("\n")))
                     first = False
                 decoder.decode(b"", final=True)
         except UnicodeDecodeError as error:

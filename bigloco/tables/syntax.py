@@ -95,7 +95,7 @@ class Syntax:
         mark = r"[ \t]" if self.delimiter == " " else self._mark
         pad, end = f"[{self._blanks}]*+", rf"(?:{mark}|[\r\n])"
         closed = f'"{inside}"' + pad * (self.delimiter != " ") + f"(?={end})"
-        cell = rf'{pad}(?:{closed}|(?!"{inside}\Z)(?:(?!{end}).)*+)'
+        cell = rf'{pad}(?>{closed}|(?!"{inside}\Z)(?:(?!{end}).)*+)'
         rows = re.match(rf"(?s)(?:{cell}(?:{mark}{cell})*+[\r\n])*+".encode(), raw)
         return rows.end() if rows else 0
 

@@ -21,7 +21,6 @@ from hypothesis import strategies as st
 
 import bigloco
 from bigloco.errors import BudgetError, InputError
-from bigloco.kernels.text import Text
 from bigloco.tables import schema
 from bigloco.tables.reader import open_reader
 from tests.support import contents, pairs
@@ -35,26 +34,6 @@ ROWS = [
 ]
 CLEAN = "user,page\n" + "".join(f"{user},{page}\n" for user, page in ROWS)
 BODY = CLEAN.partition("\n")[2]
-
-
-def columns_of(batch):
-    return [column for role, column in batch.items() if role != "unpaired"]
-
-
-@pytest.fixture
-def read(tmp_path):
-    def rows(content=None, kind=schema.PAGES, name="likes.csv", **settings):
-        if content is not None:
-            (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        with open_reader() as reader:
-            batches = list(reader.read(bigloco.Source(tmp_path / name, **settings), kind))
-        columns = [
-            [c.to_list() if isinstance(c, Text) else c.tolist() for c in columns_of(batch)]
-            for batch in batches
-        ]
-        return [row for batch in columns for row in zip(*batch, strict=True)]
-
-    return rows
 
 
 FORMS = {
