@@ -37,6 +37,7 @@ class Allowance:
     #: Whether the job is sure to be refused, so that what is read need not be kept or checked.
     lost: bool = False
     _held: float = 0
+    _peak: float = 0
     _matrix: int = 0
     _growing: dict[Ids, Ids | None] = field(default_factory=dict)
 
@@ -45,6 +46,12 @@ class Allowance:
         self._held += size
         self.lost |= self._held > _SMALL and self._needed() > self.runtime.memory
         return size <= _SMALL or not self.lost
+
+    def lend(self, size: int) -> int | None:
+        """For a stage that needs `size` bytes and frees them: what is held beside it, or None."""
+        self._peak = max(self._peak, budget.OVERHEAD + self._held + size)
+        self.lost |= self._peak > self.runtime.memory
+        return None if self.lost else int(self._held)
 
     def load(self, ids: StoredIds, beside: int = 0) -> Ids:
         """Stored ids with `beside` more bytes for each, or none of them if they do not fit."""
@@ -91,7 +98,7 @@ class Allowance:
         runtime = self.runtime
         threads = runtime.task_threads if runtime.cluster else 1
         scoring = budget.OVERHEAD + shared + threads * (budget.PER_THREAD + per_thread)
-        needed = max(self._needed(), scoring, (runtime.memory + 1) * self.lost)
+        needed = max(self._needed(), self._peak, scoring, (runtime.memory + 1) * self.lost)
         if needed > runtime.memory:
             budget.require(needed + _SMALL * self.lost, runtime.memory, job)
         return runtime.narrowed(shared, per_thread, job)

@@ -6,8 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bigloco.errors import InputError
+from bigloco.ingestion.grouping import group_by_user
 from bigloco.ingestion.pairs import Pairs, known_only
 from bigloco.ingestion.sorting import stored_entries
+from bigloco.ingestion.workers import LEAST_MEMORY
+from bigloco.runtime import budget
+from bigloco.runtime.executor import Runtime
 from bigloco.runtime.progress import log
 from bigloco.serving import numbering
 from bigloco.serving.choosing import choose_users
@@ -21,7 +25,11 @@ from bigloco.store.ids import Ids, StoredIds
 from bigloco.store.matrix import Matrix
 from bigloco.store.store import Store
 from bigloco.store.wanted import wanted_purchases
+from bigloco.tables.likes import Inputs
 
+_SMALL_TABLES = 8 * budget.MB
+#: How many times its file's size the ids of a table with few likes for each user can take.
+_GROWTH = 6
 _ABOVE_ZERO = float(np.finfo(np.float32).tiny)
 
 
@@ -45,9 +53,15 @@ def gather_users(setup: Setup, tables: UserTables, items: Ids, only: str | None 
     """
     store, allowance, facts = setup.store, setup.allowance, setup.model.facts
     opened = tables.open(setup.reader, facts)
+    stored, grouped = store.stored_ids("users") if store else None, None
+    if store is None and only is None and _needs_tasks(opened, setup.runtime):
+        if (held := allowance.lend(LEAST_MEMORY)) is not None:
+            grouped = group_by_user(setup.runtime, opened, held)
+            stored = grouped.users
+            budget.release_freed_memory()
+        opened = {}
     reads_likes = not facts.is_warm and (tables.has_likes or store is not None)
     pages = allowance.load(setup.model.input_ids, 8) if reads_likes else Ids()
-    stored = store.stored_ids("users") if store else None
 
     rows = TableRows(setup, stored, only)
     rows.read_users(tables.users if tables.lists_users else None)
@@ -75,8 +89,14 @@ def gather_users(setup: Setup, tables: UserTables, items: Ids, only: str | None 
     _check_listed(int(strangers[:listed].sum()), listed, tables)
     if rows.exclusions and (not rows.pairs["exclude"].size or (strangers.all() and not named)):
         log.warning("No row of --exclude has both a user being scored and an item of the model.")
-    linker = _Linker(setup, pages, items, strict=not (tables.has_likes or store or only))
+    needed = {"page"} if tables.has_likes else {"item"}
+    # One user's ids may all be new, and so may the answers of profiles, whose columns are matched.
+    lenient = store or only is not None or tables.profiles is not None
+    linker = _Linker(setup, pages, items, set() if lenient else needed)
     users = linker.with_store(users, store) if store else users
+    for kind, matrix in grouped.matrices.items() if grouped else ():
+        if grouped and matrix:
+            users = linker.with_table(users, kind, matrix, grouped.columns[kind])
     for kind in [kind for kind, pairs in rows.pairs.items() if pairs.size]:
         width = len(pages if kind == "likes" else items)
         users = linker.with_table(users, kind, *rows.spill(kind, places, width))
@@ -86,6 +106,18 @@ def gather_users(setup: Setup, tables: UserTables, items: Ids, only: str | None 
         whom = places[:listed] if tables.lists_users else tables.users or "all"
         users = choose_users(users, whom, setup.runtime.new_folder())
     return users if "purchases" in facts.inputs else replace(users, wanted=[], unwanted=[])
+
+
+def _needs_tasks(opened: dict[str, Inputs], runtime: Runtime) -> bool:
+    """Whether to group the tables with tasks, so that no process holds all their ids.
+
+    That takes half as much work again as reading them here, and puts the users in the order of
+    their hashes. So it is for a cluster, or for tables whose ids might not fit.
+    """
+    size = sum(piece.size for inputs in opened.values() for piece in inputs.pieces)
+    if runtime.cluster:
+        return size > _SMALL_TABLES
+    return size > max(_SMALL_TABLES, (runtime.memory - budget.OVERHEAD) / _GROWTH)
 
 
 def _placed(
@@ -120,8 +152,8 @@ class _Linker:
     setup: Setup
     pages: Ids
     items: Ids
-    #: Whether purchases are all that is known of the users, so that some must be of known items.
-    strict: bool
+    #: Which of "page" and "item" the model must know some id of, or the table is surely wrong.
+    needed: set[str]
 
     def with_store(self, users: UserSet, store: Store) -> UserSet:
         facts = self.setup.model.facts
@@ -152,9 +184,13 @@ class _Linker:
             log.warning(
                 "The model was fitted on likes with values, but these have none: each counts as 1."
             )
+        if not len(self.pages):  # A popularity model has no use for likes.
+            return users
         if ids is None:
             return replace(users, likes=Links(matrix))
         numbers = numbering.translate(ids, self.pages, {n: n for n in range(len(facts.sources))})
+        if "page" in self.needed and numbers.max() < 0:
+            raise numbering.none_known("page", numbering.examples(ids), self.pages)
         return replace(users, likes=self._links(matrix, ids, numbers))
 
     def _with_purchases(
@@ -162,7 +198,7 @@ class _Linker:
     ) -> UserSet:
         facts, numbers = self.setup.model.facts, numbering.translate(ids, self.items)
         if numbers.max(initial=-1) < 0:
-            if self.strict and not users.barred:
+            if "item" in self.needed and not users.barred:
                 raise numbering.none_known("item", numbering.examples(ids), self.items)
             log.warning("The model knows none of the purchased items. Check --items-columns.")
         if not {"purchases", "user"} & set(facts.inputs):
