@@ -13,7 +13,14 @@ from itertools import pairwise
 import numpy as np
 
 from bigloco.errors import InputError
-from bigloco.ingestion.changes import Drop, Merge, group_runs, new_pairs, pair_bytes
+from bigloco.ingestion.changes import (
+    Drop,
+    Merge,
+    group_runs,
+    new_pairs,
+    pair_bytes,
+    stored_pair_bytes,
+)
 from bigloco.ingestion.exchange import Sections
 from bigloco.ingestion.id_lists import IdList, NumberSet
 from bigloco.ingestion.numbering import Numbering, number_ids
@@ -37,6 +44,8 @@ _RANKED = {
 _HASHED = ("users", "features")
 #: Appended pages go last, which lets models catch up but slowly undoes the order by popularity.
 _GROWTH_BEFORE_REORDERING = 1.5
+#: Many chunks' worth, as two tasks read each chunk that straddles them.
+_USUAL_STORED_PAIRS = 1 << 23
 
 
 @dataclass
@@ -58,26 +67,48 @@ class Builder:
     """Making one numbers the ids. `build` then writes every array."""
 
     def __init__(
-        self, workers: Workers, old: Store | None, runs: list[Run], leaving: dict[str, list[IdList]]
+        self,
+        workers: Workers,
+        old: Store | None,
+        runs: list[Run],
+        leaving: dict[str, list[IdList]],
+        min_likes: int,
     ) -> None:
-        self._old, self._runs = old, runs
+        self._workers, self._old, self._runs, self._min_likes = workers, old, runs, min_likes
+        self._revision = old.facts.revision + 1 if old else 0
         self._fields = {name: self._fields_of(name) for name in RELATIONS}
         stored = sum(getattr(old.facts, name) for name in RELATIONS) if old else 0
         each = max(map(pair_bytes, self._fields.values()))
         self._step = workers.rows_per_task(stored + sum(run.size for run in runs), each)
         self.numberings: dict[str, Numbering] = {}
-        longest = 0
         for kind in (*_HASHED, *_RANKED):
             lists = [run.ids[kind] for run in runs if kind in run.ids] + leaving.get(kind, [])
             ids = old.stored_ids(kind) if old and getattr(old.facts, kind) else None
-            numbering = number_ids(workers, kind, lists, ids, self._step)
-            longest = max(longest, numbering.most_pairs * each)
-            for name, kinds in RELATIONS.items():
-                if kind[:-1] in kinds and (matrix := self._stored(name, kind)):
-                    cuts, length = _row_cuts(matrix, self._step)
-                    numbering, longest = numbering.with_cuts(cuts), max(longest, length * each // 2)
-            self.numberings[kind] = numbering
-        self._workers = workers.with_room(longest, "Sorting the pairs of the most frequent id")
+            self.numberings[kind] = number_ids(workers, kind, lists, ids, self._step)
+        needed = max(one.most_pairs for one in self.numberings.values()) * each
+        if old:
+            needed = max(needed, self._cut_stored(old, stored, each))
+        self._workers = workers.with_room(needed, "Sorting the pairs of the most frequent id")
+
+    def _cut_stored(self, old: Store, pairs: int, each: int) -> int:
+        """Cut the ranges to suit the stored pairs too. Returns what the longest row needs."""
+        light = max(map(stored_pair_bytes, self._fields.values()))
+        step, longest = self._step, 0
+        likes = old.facts.likes + sum(run.size for run in self._runs if "pages" in run.ids)
+        only_pass_through = (
+            self._min_likes == 1
+            and likes <= old.facts.ordered_at * _GROWTH_BEFORE_REORDERING
+            and not any(len(one.forgotten) or one.replaced for one in self.numberings.values())
+        )
+        if only_pass_through:
+            each = light
+            step = self._workers.rows_per_task(pairs, 2 * light, _USUAL_STORED_PAIRS)
+        for name in filter(old.has, RELATIONS):
+            for by in RELATIONS[name]:
+                cuts, length = _row_cuts(old.matrix(name, by), step)
+                self.numberings[f"{by}s"] = self.numberings[f"{by}s"].with_cuts(cuts)
+                longest = max(longest, length)
+        return longest * max(each // 2, light)
 
     def _stored(self, relation: str, by: str) -> Matrix | None:
         old = self._old
@@ -95,7 +126,7 @@ class Builder:
         fields = fields_for(tables)
         return fields + ["revision"] * (revised and "revision" not in fields)
 
-    def build(self, writing: Transaction, min_likes: int) -> Built:
+    def build(self, writing: Transaction) -> Built:
         workers, built, axes = self._workers, Built(), {}
         for kind in _HASHED:
             numbering = self.numberings[kind]
@@ -106,7 +137,7 @@ class Builder:
                 built.ids[kind] = write_ids(workers, writing.folder / kind, numbering, axes[kind])
         built.user_ranges = np.diff(axes["users"].starts).tolist()
         for kind in _RANKED:
-            ranges, restated = self._settle(kind, min_likes if kind == "pages" else 1, built)
+            ranges, restated = self._settle(kind, self._min_likes if kind == "pages" else 1, built)
             numbering = self.numberings[kind]
             renumberings, cuts = rank(ranges, numbering.id_weight, self._step)
             axes[kind] = Axis.of(
@@ -160,7 +191,6 @@ class Builder:
         fed = {name for run in grouped for name in run.table.relations} | {first_relation}
         stored = {name: self._stored(name, kind) for name in _RANKED[kind]}
         drops = {name: self._drops(name, kind) for name in stored if name in fed or stored[name]}
-        revision = self._old.facts.revision + 1 if self._old else 0
         tasks = []
         for section, (first, last) in enumerate(pairwise(numbering.cuts.tolist())):
             merges = {
@@ -171,7 +201,7 @@ class Builder:
                     new_pairs(grouped, name, section),
                     stored[name],
                     drops[name],
-                    revision,
+                    self._revision,
                     latest_wins=name == "ratings",
                     restate=restate,
                 )
@@ -222,7 +252,13 @@ class Builder:
             stored = None if restated else self._stored(name, by)
             mine = [one[n] for one in routed]
             side = write_side(
-                workers, location, self._fields[name], (axes[by], axes[other]), mine, stored
+                workers,
+                location,
+                self._fields[name],
+                (axes[by], axes[other]),
+                mine,
+                stored,
+                self._revision,
             )
             if side:
                 add_matrix(writing, side.matrix)

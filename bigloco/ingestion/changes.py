@@ -26,6 +26,11 @@ def pair_bytes(fields: Sequence[str]) -> int:
     return 48 + (40 + 3 * width) * bool(width) + 48 * ("revision" in fields)
 
 
+def stored_pair_bytes(fields: Sequence[str]) -> int:
+    """The same for a stored pair that only passes through."""
+    return 16 + 3 * sum(np.dtype(FIELDS[name]).itemsize for name in fields)
+
+
 class NewPairs(NamedTuple):
     part: Part
     removing: bool
@@ -42,7 +47,14 @@ def _group(
     pairs: Packet, lookups: dict[str, Lookup], cuts: np.ndarray, exchange: Exchange
 ) -> Sections:
     arrays = pairs.whole().load()
-    keys = entries.keys_of(*(one.load().take(arrays.pop(kind)) for kind, one in lookups.items()))
+    sides = []
+    for kind, lookup in lookups.items():
+        order = arrays.pop(f"order of {kind}")
+        numbers = np.empty(len(order), np.int32)
+        numbers[order] = lookup.load()
+        sides += [arrays.pop(kind), numbers]
+    keys = entries.renumbered_keys(*sides)
+    del sides
     known = entries.taken({"key": keys, **arrays}, keys >= 0)
     return exchange.put_sections(*entries.grouped_by_rows(known, cuts))
 

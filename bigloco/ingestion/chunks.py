@@ -30,16 +30,32 @@ class Stretches:
     shared: dict[tuple[str, int], Packet] = field(default_factory=dict)
 
     def write(
-        self, name: str, array: Array, start: int, rows: np.ndarray, exchange: Exchange
+        self,
+        name: str,
+        array: Array,
+        start: int,
+        rows: np.ndarray,
+        exchange: Exchange,
+        same: Array | None = None,
     ) -> None:
+        """`same` is a stored array that has these very rows at this place, and can lend chunks."""
         step, stop = array.chunk_rows, start + len(rows)
         for number in range(start // step, -(-stop // step) if len(rows) else 0):
             first, last = number * step, min((number + 1) * step, len(array))
             some = rows[max(first - start, 0) : last - start]
-            if start <= first and last <= stop:
-                self.checksums[name, number] = array.write_chunk(number, some)
-            else:
+            if first < start or stop < last:
                 self.shared[name, number] = exchange.put({"rows": some})
+            elif same and _has_chunk(same, array, last):
+                same.chunk_location(number).copy_unchanging(array.chunk_location(number))
+                self.checksums[name, number] = same.checksums[number]
+            else:
+                self.checksums[name, number] = array.write_chunk(number, some)
+
+
+def _has_chunk(stored: Array, array: Array, last: int) -> bool:
+    """A chunk of `stored` that goes on past `last` holds entries that may have been forgotten."""
+    alike = (stored.dtype, stored.chunk_rows) == (array.dtype, array.chunk_rows)
+    return alike and (last % array.chunk_rows == 0 or last == len(stored))
 
 
 def _write_shared(array: Array, number: int, packets: list[Packet]) -> int:

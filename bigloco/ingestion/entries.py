@@ -3,7 +3,8 @@
 These functions are the only way into the kernels that they use, and check every index.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from bigloco.store.matrix import FIELDS, NO_TIME, Fields
 
 _DEFAULTS = {"data": 1, "time": NO_TIME, "revision": 0}
 _GUESS_BITS = 12
+#: The type of each field.
+Types = Mapping[str, Any]
 
 
 def check_range(numbers: np.ndarray, start: int, stop: int) -> None:
@@ -29,16 +32,43 @@ def keys_of(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return keys
 
 
+def renumbered_keys(
+    rows: np.ndarray, row_numbers: np.ndarray, columns: np.ndarray, column_numbers: np.ndarray
+) -> np.ndarray:
+    """`keys_of(row_numbers[rows], column_numbers[columns])`, with no arrays in between."""
+    check_range(rows, 0, len(row_numbers))
+    check_range(columns, 0, len(column_numbers))
+    assert len(rows) == len(columns)
+    keys = np.empty(len(rows), np.int64)
+    kernels.pair_keys(rows, row_numbers, columns, column_numbers, keys)
+    return keys
+
+
+def renumber_rows(keys: np.ndarray, first: int, numbers: np.ndarray) -> None:
+    """Change each key's row r, in place, to `numbers[r - first]`."""
+    check_range(keys, first << 32, (first + len(numbers)) << 32)
+    kernels.renumber_rows(keys, first, numbers)
+
+
+def tally(numbers: np.ndarray, size: int) -> np.ndarray:
+    """How often each number below `size` occurs."""
+    check_range(numbers, 0, size)
+    counts = np.zeros(size, np.int32)
+    kernels.tally(numbers, counts)
+    return counts
+
+
 def columns_of(keys: np.ndarray) -> np.ndarray:
     return keys.astype(np.int32)
 
 
 def row_counts(keys: np.ndarray, first: int, last: int, effects: np.ndarray | None) -> np.ndarray:
     """For rows `first` to `last`, the number of sorted keys in each, or the sum of `effects`."""
-    rows = keys >> 32
-    rows -= first
-    check_range(rows, 0, last - first)
-    return np.bincount(rows, effects, last - first).astype(np.int64, copy=False)
+    check_range(keys, first << 32, last << 32)
+    assert effects is None or len(effects) == len(keys)
+    counts = np.zeros(last - first, np.int64)
+    kernels.count_rows(keys, first, np.empty(0, np.int8) if effects is None else effects, counts)
+    return counts
 
 
 def taken(entries: Fields, which: np.ndarray) -> Fields:
@@ -47,11 +77,13 @@ def taken(entries: Fields, which: np.ndarray) -> Fields:
     return {name: array[which] for name, array in entries.items()}
 
 
-def filled(entries: Fields, fields: Iterable[str], size: int) -> Fields:
+def filled(entries: Fields, fields: Iterable[str], size: int, types: Types = FIELDS) -> Fields:
     """Just these stored fields of `size` entries, with defaults for those that they lack."""
     defaults = {**_DEFAULTS, "implied": "data" not in entries}
     return {
-        name: entries[name] if name in entries else np.full(size, defaults[name], FIELDS[name])
+        name: entries[name].astype(types[name], copy=False)
+        if name in entries
+        else np.full(size, defaults[name], types[name])
         for name in fields
     }
 
@@ -97,31 +129,23 @@ def sort(entries: Fields) -> None:
         entries[name] = array[order]
 
 
-def places_by_section(keys: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each key's place in a stable grouping by the ranges of `edges`, and each group's start."""
+def grouped(keys: np.ndarray, edges: np.ndarray, arrays: Fields) -> tuple[Fields, np.ndarray]:
+    """Arrays in a stable grouping by their keys' ranges between `edges`, and each group's start."""
     assert edges[0] == 0
     check_range(keys, 0, edges[-1])
     shift = max(int(edges[-1]).bit_length() - min(len(keys).bit_length(), _GUESS_BITS), 0)
     guesses = np.searchsorted(edges, np.arange((edges[-1] >> shift) + 1) << shift, "right") - 1
-    sections, counts = np.empty(len(keys), np.int32), np.zeros(len(edges) - 1, np.int64)
-    kernels.find_sections(keys, edges, guesses, shift, sections, counts)
-    bounds, places = offsets_of(counts), np.empty(len(keys), np.int64)
-    kernels.claim_places(sections, 0, bounds[:-1].copy(), places)
-    return places, bounds
+    ranges, counts = kernels.Ranges(edges, guesses, shift), np.zeros(len(edges) - 1, np.int64)
+    kernels.count_by_range(keys, ranges, counts)
+    bounds, out = offsets_of(counts), {name: np.empty_like(one) for name, one in arrays.items()}
+    for name, array in arrays.items():
+        assert len(array) == len(keys)
+        kernels.group_by_range(keys, ranges, bounds.copy(), _as_bits(array), _as_bits(out[name]))
+    return out, bounds
 
 
 def grouped_by_rows(entries: Fields, cuts: np.ndarray) -> tuple[Fields, np.ndarray]:
-    """Entries grouped by the ranges of rows between `cuts`, and where each group starts."""
-    places, bounds = places_by_section(entries["key"], cuts << 32)
-    return {name: scattered(array, places) for name, array in entries.items()}, bounds
-
-
-def scattered(values: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """The values, moved to places that `places_by_section` gave."""
-    assert len(values) == len(places)
-    out = np.empty_like(values)
-    kernels.put(_as_bits(values), places, _as_bits(out))
-    return out
+    return grouped(entries["key"], cuts << 32, entries)
 
 
 def _as_bits(array: np.ndarray) -> np.ndarray:
@@ -140,9 +164,7 @@ def locate(
     return places, found
 
 
-def spliced(
-    indptr: np.ndarray, old: Fields, first: int, changes: Fields, names: Sequence[str]
-) -> Fields:
+def spliced(indptr: np.ndarray, old: Fields, first: int, changes: Fields, types: Types) -> Fields:
     """Stored fields after sorted changes, whose "effect" is 1 to insert, 0 to replace or -1."""
     effects, size = changes["effect"], len(old["indices"])
     places, found = locate(indptr, old["indices"], first, changes["key"])
@@ -151,10 +173,10 @@ def spliced(
             "The two sides of one of the store's matrices disagree. Restore a copy, or ingest "
             "again with --overwrite."
         )
-    values = {**changes, "indices": columns_of(changes["key"])}
-    out = {name: np.empty(size + effects.sum(dtype=np.int64), FIELDS[name]) for name in names}
+    values = filled({**changes, "indices": columns_of(changes["key"])}, types, len(places), types)
+    out = {name: np.empty(size + effects.sum(dtype=np.int64), types[name]) for name in types}
     for name, array in out.items():
-        before = filled(old, [name], size)[name]
+        before = filled(old, [name], size, types)[name]
         assert len(before) == size and len(values[name]) == len(places)
         kernels.splice(_as_bits(before), places, effects, _as_bits(values[name]), _as_bits(array))
     return out

@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 import numpy as np
 
-from bigloco.ingestion.entries import places_by_section, scattered
+from bigloco.ingestion.entries import grouped
 from bigloco.ingestion.exchange import Exchange, Packet, Sections
 from bigloco.kernels import sorting as kernels
 from bigloco.kernels.block import offsets_of
@@ -41,13 +41,13 @@ class IdList:
 
 
 def put_by_hash(exchange: Exchange, text: Text, **more: np.ndarray) -> tuple[Sections, np.ndarray]:
-    """Ids by bucket, with `more` about each; and the place that each has got."""
+    """Ids by bucket, with `more` about each; and the place in `text` of each."""
     buckets = text.hashes()
     buckets >>= 64 - _BUCKET_BITS
-    places, bounds = places_by_section(buckets.view(np.int64), np.arange(BUCKETS + 1))
-    order = scattered(np.arange(text.size), places)
-    arrays = {name: scattered(array, places) for name, array in more.items()}
-    return put_text(exchange, text.take(order), arrays, bounds), places.astype(np.int32)
+    listed = {"order": np.arange(text.size), **more}
+    arrays, bounds = grouped(buckets.view(np.int64), np.arange(BUCKETS + 1), listed)
+    order = arrays.pop("order")
+    return put_text(exchange, text.take(order), arrays, bounds), order.astype(np.int32)
 
 
 def put_text(exchange: Exchange, text: Text, more: Fields, bounds: np.ndarray) -> Sections:

@@ -269,9 +269,10 @@ def number_ids(
     id_weight = int(each * pairs_per_task / workers.room) + 1
     stored_cuts, old = cuts_at([known]), []
     if stored:
-        step = workers.rows_per_task(known, id_bytes(known, stored.text.nbytes))
-        stored_cuts = cuts_at(range(0, known, step), [known])
-        spans = pairwise(stored_cuts.tolist() if lists else [])
+        stored_each = id_bytes(known, stored.text.nbytes)
+        step = workers.rows_per_task(known, stored_each)
+        spans = pairwise([*range(0, known, step), known] if lists else [])
+        stored_cuts = cuts_at(range(0, known, int(workers.room / stored_each)), [known])
         listing = [partial(_list_stored, stored, *span, exchange) for span in spans]
         old = [one for some in workers.run(listing) for one in some]
     count = min(-(-(listed + known) // workers.rows_per_task(listed + known, each)), BUCKETS)

@@ -16,6 +16,7 @@ from bigloco.ingestion.exchange import Exchange, Packet, Sections
 from bigloco.ingestion.numbering import cuts_at
 from bigloco.ingestion.repeats import first_of_each
 from bigloco.kernels.block import offsets_of
+from bigloco.kernels.sorting import transpose
 
 _NO_KEYS = np.empty(0, np.int64)
 
@@ -144,15 +145,17 @@ def route(
 ) -> list[Routed]:
     """Changes with rows in their new places, cut at `cuts[0]`; and transposed, at `cuts[1]`."""
     found = changes.whole().load()
-    rows, columns = (found["key"] >> 32).astype(np.int32), entries.columns_of(found.pop("key"))
+    keys = found["key"] = found["key"].copy()
     if renumbering.order is not None:
         order, places = renumbering.load()
         numbers = np.full(renumbering.last - renumbering.first, -1, np.int32)
         numbers[order] = places
-        rows = numbers.take(rows - renumbering.first)
-    routed = []
-    for pair, edges in zip(((rows, columns), (columns, rows)), cuts, strict=True):
-        grouped, bounds = entries.grouped_by_rows({"key": entries.keys_of(*pair), **found}, edges)
+        entries.renumber_rows(keys, renumbering.first, numbers)
+    routed: list[Routed] = []
+    for edges in cuts:
+        if routed:
+            transpose(keys)
+        grouped, bounds = entries.grouped_by_rows(found, edges)
         growth = offsets_of(grouped["effect"])[bounds] if "effect" in grouped else bounds
         routed.append(Routed(exchange.put_sections(grouped, bounds), np.diff(growth)))
         del grouped

@@ -7,11 +7,11 @@ from itertools import groupby
 
 import numpy as np
 
-from bigloco.ingestion.entries import taken
+from bigloco.ingestion.entries import taken, tally
 from bigloco.ingestion.exchange import Exchange, Packet
 from bigloco.ingestion.id_lists import IdList, Purpose, put_by_hash
 from bigloco.ingestion.workers import Workers
-from bigloco.kernels.text import Text, digest_pairs
+from bigloco.kernels.text import digest_pairs
 from bigloco.runtime import budget, progress
 from bigloco.store.ids import Ids
 from bigloco.store.matrix import Fields
@@ -67,7 +67,8 @@ class Run:
     table: Table
     #: For each kind, its distinct ids with their "counts" of pairs.
     ids: dict[str, IdList]
-    #: For each kind, every pair's place in `ids`; and any "data" and "time".
+    #: Any "data" and "time"; and for each kind, every pair's number within the run, and the
+    #: "order of" those numbers in `ids`.
     pairs: Packet
     size: int
     #: Sums of hashes of the pairs: without, and with, their values and times.
@@ -136,9 +137,8 @@ class _Gathering:
         for kind in table.kinds:
             ids = self._ids.pop(kind)
             ids.drop_index()
-            counts = np.bincount(pairs[kind], minlength=len(ids)).astype(np.int32)
-            sections, places = put_by_hash(exchange, ids.text, counts=counts)
-            pairs[kind] = places.take(pairs[kind])
+            counts = tally(pairs[kind], len(ids))
+            sections, pairs[f"order of {kind}"] = put_by_hash(exchange, ids.text, counts=counts)
             purpose = Purpose.FIND if table.removing else Purpose.ADD
             if kind == owner and table.holds_profiles:
                 purpose = Purpose.REPLACE

@@ -52,9 +52,9 @@ class Workers:
         needed = budget.OVERHEAD + self.reserved + (size + _LEAST_ROOM / 2) / _TASK_SHARE
         budget.require(needed, self.runtime.memory, job)
 
-    def rows_per_task(self, rows: int, bytes_each: float) -> int:
+    def rows_per_task(self, rows: int, bytes_each: float, usual: int = _USUAL_ROWS) -> int:
         """How many of `rows` one task should take, if it needs `bytes_each` for a row."""
-        tasks = max(4 * self.runtime.slots, min(rows // _USUAL_ROWS, _USUAL_TASKS))
+        tasks = max(4 * self.runtime.slots, min(rows // usual, _USUAL_TASKS))
         return max(int(min(self.room / bytes_each, max(rows / tasks, FEWEST_ROWS))), 1)
 
     def run(self, tasks: Sequence[Callable[[], T]], label: str | None = None) -> list[T]:

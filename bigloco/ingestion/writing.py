@@ -119,6 +119,8 @@ class _Rows(NamedTuple):
     last: int
     row: int
     entry: int
+    #: How many entries the changes to earlier rows add.
+    shift: int
     changes: list[Part]
 
 
@@ -142,7 +144,7 @@ class _Side:
 
     def _merged(self, rows: _Rows) -> tuple[np.ndarray, Fields]:
         """The length of each row, and the fields of their entries."""
-        names = [name for name in self.planned if name != "indptr"]
+        types = {name: array.dtype for name, array in self.planned.items() if name != "indptr"}
         size = sum(part.length("key") for part in rows.changes)
         changes = entries.joined((part.load() for part in rows.changes), size)
         counts, fields = np.zeros(rows.last - rows.first, np.int64), dict[str, np.ndarray]()
@@ -153,10 +155,10 @@ class _Side:
             indptr, fields = self.stored.read_fields(rows.first, rows.last)
             counts += np.diff(indptr)
             if size:
-                return counts, entries.spliced(indptr, fields, rows.first, changes, names)
+                return counts, entries.spliced(indptr, fields, rows.first, changes, types)
         else:
             fields = {**changes, "indices": entries.columns_of(changes.get("key", counts[:0]))}
-        return counts, entries.filled(fields, names, len(fields["indices"]))
+        return counts, entries.filled(fields, types, len(fields["indices"]), types)
 
     def write(self, rows: _Rows) -> _Written:
         counts, fields = self._merged(rows)
@@ -173,9 +175,11 @@ class _Side:
         timed = "time" in fields and bool(fields["time"].min(initial=0) > NO_TIME)
         indptr += rows.entry
         written = Stretches()
+        unmoved = not (rows.changes or rows.shift or self.gone_columns)
         _write_offsets(written, "indptr", self.planned["indptr"], rows.row, indptr, self.exchange)
         for name, values in fields.items():
-            written.write(name, self.planned[name], rows.entry, values, self.exchange)
+            same = self.stored.fields.get(name) if self.stored and unmoved else None
+            written.write(name, self.planned[name], rows.entry, values, self.exchange, same)
         # Blocks end by a rule that does not depend on how the rows were shared out.
         numbers = rows.row + np.arange(len(indptr))
         ends = np.flatnonzero(np.diff((numbers + indptr) // self.block_size)) + 1
@@ -192,14 +196,14 @@ class WrittenSide(NamedTuple):
     timed: bool
 
 
-def entry_starts(rows: Axis, changes: Sequence[Routed], stored: Matrix | None) -> np.ndarray:
-    """Where each range of rows will start among the new matrix's entries, and then their number."""
-    starts = offsets_of(np.sum([one.growth for one in changes], axis=0))
+def _stored_starts(stored: Matrix | None, cuts: np.ndarray) -> np.ndarray:
+    """Where each range of rows starts among the stored entries."""
+    starts = np.zeros_like(cuts)
     if stored:
-        cuts, step = np.minimum(rows.cuts, stored.rows), stored.indptr.chunk_rows
-        for number in np.unique(cuts // step).tolist():
+        numbers, places = np.divmod(np.minimum(cuts, stored.rows), step := stored.indptr.chunk_rows)
+        for number in np.unique(numbers).tolist():
             chunk = stored.indptr.read(number * step, min((number + 1) * step, stored.rows + 1))
-            starts[cuts // step == number] += chunk[cuts[cuts // step == number] % step]
+            starts[numbers == number] = chunk[places[numbers == number]]
     return starts
 
 
@@ -210,14 +214,17 @@ def write_side(
     axes: tuple[Axis, Axis],
     changes: Sequence[Routed],
     stored: Matrix | None = None,
+    revision: int = 0,
 ) -> WrittenSide | None:
     """Merge changes into the stored rows, and discard them. Writes nothing if no entry is left."""
     rows, columns = axes
-    starts = entry_starts(rows, changes, stored).tolist()
+    shifts = offsets_of(np.sum([one.growth for one in changes], axis=0))
+    starts = (shifts + _stored_starts(stored, rows.cuts)).tolist()
     if not starts[-1]:
         return None
+    types = FIELDS | {"revision": np.min_scalar_type(revision)}
     planned = {
-        name: planned_array(location / name, FIELDS[name], starts[-1])
+        name: planned_array(location / name, types[name], starts[-1])
         for name in ("indices", *fields)
     }
     planned["indptr"] = planned_array(location / "indptr", np.int64, rows.size + 1)
@@ -227,7 +234,8 @@ def write_side(
     tasks = []
     for n, (first, last) in enumerate(pairwise(rows.cuts.tolist())):
         parts = [part for one in changes if (part := one.sections.part(n)).length("key")]
-        tasks.append(partial(side.write, _Rows(first, last, int(rows.starts[n]), starts[n], parts)))
+        mine = _Rows(first, last, int(rows.starts[n]), starts[n], int(shifts[n]), parts)
+        tasks.append(partial(side.write, mine))
     label = f"Writing {location.parent.name} {location.name}".replace("_", " ")
     written = workers.run(tasks, label)
     workers.exchange.discard(one.sections.packet for one in changes)

@@ -16,6 +16,7 @@ from bigloco.ingestion.workers import Workers
 from bigloco.runtime.executor import Resources, open_runtime
 from bigloco.runtime.location import PathLike, locate
 from bigloco.runtime.progress import log
+from bigloco.runtime.timing import Timing
 from bigloco.store.snapshot import read_snapshot
 from bigloco.store.store import Store
 from bigloco.store.transaction import transaction
@@ -57,6 +58,7 @@ class IngestResult(TypedDict):
     repeated_tables: list[str]
     #: For each table, its rows and how it was read.
     inputs: list[dict[str, Any]]
+    timing: Timing
 
 
 def ingest(
@@ -148,7 +150,7 @@ def ingest(
                 )
             runs = [run for run in runs if run.table not in repeated]
             leaving = read_leaving(reader, forget, sources, workers.exchange)
-            builder = Builder(workers, old, runs, leaving)
+            builder = Builder(workers, old, runs, leaving, min_likes)
             users, pages_now = builder.numberings["users"], builder.numberings["pages"]
             if (strangers := users.strangers)[0]:
                 log.warning(
@@ -157,7 +159,7 @@ def ingest(
                 )
             built = None
             if not old or runs or min_likes > 1 or len(users.forgotten) + len(pages_now.forgotten):
-                built = builder.build(writing, min_likes)
+                built = builder.build(writing)
                 facts = facts_of(built, facts, sources, readings, batches)
                 if not removes and not (old and old.facts.likes and old.facts.purchases):
                     check_overlap(built, facts)

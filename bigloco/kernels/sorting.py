@@ -1,8 +1,10 @@
 """The steps of sorting and merging sparse entries. Their callers check every index."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
-from bigloco.kernels.jit import kernel
+from bigloco.kernels.jit import inlined, kernel
 from bigloco.kernels.vectors import prefetch
 
 _AHEAD = 64
@@ -31,22 +33,70 @@ def put(values: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
         out[np.uint64(places[i])] = values[i]
 
 
+class Ranges(NamedTuple):
+    """Ranges of keys between `edges`. A key lies in `guesses[key >> shift]`, or a little later."""
+
+    edges: np.ndarray
+    guesses: np.ndarray
+    shift: int
+
+
+@inlined
+def _range_of(ranges: Ranges, key: int) -> Any:
+    number = np.uint64(ranges.guesses[np.uint64(key >> ranges.shift)])
+    while ranges.edges[number + np.uint64(1)] <= key:
+        number += np.uint64(1)
+    return number
+
+
 @kernel
-def find_sections(
-    keys: np.ndarray,
-    edges: np.ndarray,
-    guesses: np.ndarray,
-    shift: int,
-    out: np.ndarray,
-    counts: np.ndarray,
+def count_by_range(keys: np.ndarray, ranges: Ranges, counts: np.ndarray) -> None:
+    for key in keys:
+        counts[_range_of(ranges, key)] += 1
+
+
+@kernel
+def group_by_range(
+    keys: np.ndarray, ranges: Ranges, cursors: np.ndarray, values: np.ndarray, out: np.ndarray
 ) -> None:
-    """Find and count each key's range of `edges`, searching on from `guesses[key >> shift]`."""
+    """Put each value at the next free place of its key's range."""
     for i in range(len(keys)):
-        section = np.uint64(guesses[np.uint64(keys[i] >> shift)])
-        while edges[section + np.uint64(1)] <= keys[i]:
-            section += np.uint64(1)
-        out[i] = section
-        counts[section] += 1
+        number = _range_of(ranges, keys[i])
+        out[np.uint64(cursors[number])] = values[i]
+        cursors[number] += 1
+
+
+@kernel
+def pair_keys(
+    rows: np.ndarray,
+    row_numbers: np.ndarray,
+    columns: np.ndarray,
+    column_numbers: np.ndarray,
+    keys: np.ndarray,
+) -> None:
+    """Renumber pairs into keys, row << 32 | column. A number of -1 makes the key negative."""
+    for i in range(len(keys)):
+        row, column = row_numbers[np.uint32(rows[i])], column_numbers[np.uint32(columns[i])]
+        keys[i] = np.int64(row) << 32 | np.int64(column)
+
+
+@kernel
+def renumber_rows(keys: np.ndarray, first: int, numbers: np.ndarray) -> None:
+    for i in range(len(keys)):
+        keys[i] = np.int64(numbers[np.uint64((keys[i] >> 32) - first)]) << 32 | keys[i] & 0xFFFFFFFF
+
+
+@kernel
+def transpose(keys: np.ndarray) -> None:
+    for i in range(len(keys)):
+        keys[i] = keys[i] << 32 | keys[i] >> 32
+
+
+@kernel
+def count_rows(keys: np.ndarray, first: int, effects: np.ndarray, counts: np.ndarray) -> None:
+    """Add each key's effect to its row's count, or 1 if there are no effects."""
+    for i in range(len(keys)):
+        counts[np.uint64((keys[i] >> 32) - first)] += effects[i] if len(effects) else 1
 
 
 @kernel

@@ -136,7 +136,8 @@ def look_up(
 ) -> int:
     """Find each string's number within `space`; one not there is added, or gives -1.
 
-    When adding, the caller leaves room for every string. Returns the new number of strings.
+    The top halves of `hashes` must differ between one string's spaces. When adding, the caller
+    leaves room for every string. Returns the new number of strings.
     """
     last = len(hashes) - 1
     for i in range(len(hashes)):  # Guess by the hashes alone, to know what to fetch ahead.
@@ -149,18 +150,13 @@ def look_up(
         later = min(i + _AHEAD, last)
         prefetch(slots, _home(slots, hashes[later]))
         prefetch(known.offsets, out[later])
-        prefetch(spaces, out[later])
         prefetch(known.data, known.offsets[max(out[min(i + _AHEAD // 2, last)], 0)])
-        if out[i] >= 0 and spaces[out[i]] == space and _equal(known, out[i], text, i):
+        if out[i] >= 0 and _equal(known, out[i], text, i):
             continue
         tag, at, number = hashes[i] >> _HALF, _home(slots, hashes[i]), -1
         while slots[at] and number < 0:
             other: Any = np.int64(slots[at] & _LOW) - 1
-            if (
-                slots[at] >> _HALF == tag
-                and spaces[other] == space
-                and _equal(known, other, text, i)
-            ):
+            if slots[at] >> _HALF == tag and _equal(known, other, text, i):
                 number = other
             at = at + 1 if at + 1 < len(slots) else 0
         if number < 0 and add:

@@ -56,7 +56,11 @@ class Ids:
             for start in range(0, self._size, _STEP):
                 offsets = self.text.offsets[start : start + _STEP + 1]
                 numbers = np.arange(start + 1, start + len(offsets), dtype=np.uint64)
-                kernels.place(slots, Text(offsets, self._text.data).hashes() << 32 | numbers)
+                hashes, spaces = (
+                    Text(offsets, self._text.data).hashes(),
+                    self.spaces[start:][:_STEP],
+                )
+                kernels.place(slots, _table_hashes(hashes, spaces) | numbers)
             self._slots = slots
         return self._slots
 
@@ -93,8 +97,7 @@ class Ids:
         self, text: Text, space: int, hashes: np.ndarray | None, *, add: bool
     ) -> np.ndarray:
         numbers = np.empty(text.size, np.int32)
-        # The table goes by the low half of a hash, as ids are partitioned by the high half.
-        words = (text.hashes() if hashes is None else hashes) << 32
+        words = _table_hashes(text.hashes() if hashes is None else hashes, np.uint8(space))
         if len(words) != text.size:
             raise IndexError(f"There are {len(words)} hashes for {text.size} ids.")
         table = (self.index(), self._text, self._spaces, self._size)
@@ -104,6 +107,13 @@ class Ids:
     def save(self, folder: Location) -> "StoredIds":
         parts = zip(_PARTS, (*self.text, self.spaces), strict=True)
         return StoredIds(*(write_array(folder / part, values) for part, values in parts))
+
+
+def _table_hashes(hashes: np.ndarray, spaces: np.ndarray | np.uint8) -> np.ndarray:
+    """The table goes by the low half of a hash, since ingest partitions ids by the high half."""
+    words: np.ndarray = hashes + spaces
+    words <<= 32
+    return words
 
 
 def _with_room(array: np.ndarray, used: int, needed: int) -> np.ndarray:

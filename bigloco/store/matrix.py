@@ -18,6 +18,7 @@ from bigloco.store.transaction import Transaction
 #: A block ends once its entries and rows together reach this number.
 BLOCK_SIZE = 1 << 21
 #: What an entry can have: its column, then optional value, time, and revision of the store.
+#: Revisions may be stored in a narrower type.
 FIELDS = {
     "indices": np.int32,
     "data": np.float32,
