@@ -27,7 +27,6 @@ from bigloco.ingestion.numbering import Numbering, number_ids
 from bigloco.ingestion.ranking import Renumbering, Settled, rank, route, settle
 from bigloco.ingestion.repeats import fields_for
 from bigloco.ingestion.runs import Run
-from bigloco.ingestion.sorting import stored_entries as stored_entries
 from bigloco.ingestion.workers import Workers
 from bigloco.ingestion.writing import Axis, WrittenSide, write_ids, write_side
 from bigloco.store.ids import StoredIds
@@ -89,6 +88,12 @@ class Builder:
         if old:
             needed = max(needed, self._cut_stored(old, stored, each))
         self._workers = workers.with_room(needed, "Sorting the pairs of the most frequent id")
+
+    @property
+    def has_work(self) -> bool:
+        """Whether the new store could differ from the old one."""
+        forgets = any(len(one.forgotten) for one in self.numberings.values())
+        return bool(not self._old or self._runs or forgets or self._min_likes > 1)
 
     def _cut_stored(self, old: Store, pairs: int, each: int) -> int:
         """Cut the ranges to suit the stored pairs too. Returns what the longest row needs."""
@@ -245,7 +250,10 @@ class Builder:
         workers, sides = self._workers, {}
         changes, cuts = [one.changes[name] for one in ranges], [axes[kind].cuts for kind in kinds]
         pairs = zip(changes, renumberings, strict=True)
-        routed = workers.run([partial(route, *pair, cuts, workers.exchange) for pair in pairs])
+        routed = workers.run(
+            [partial(route, *pair, cuts, workers.exchange) for pair in pairs],
+            f"Transposing {name}".replace("_", " "),
+        )
         workers.exchange.discard(changes)
         for n, (by, other) in enumerate((kinds, kinds[::-1])):
             location = writing.folder / f"{name}/by_{by[:-1]}"

@@ -75,7 +75,7 @@ def finish_arrays(
         for chunk, packet in one.shared.items():
             shared[chunk].append(packet)
     tasks = [partial(_write_shared, planned[name], n, some) for (name, n), some in shared.items()]
-    checksums |= zip(shared, workers.run(tasks), strict=True)
+    checksums |= zip(shared, workers.run(tasks, "Joining chunks"), strict=True)
     workers.exchange.discard(packet for some in shared.values() for packet in some)
     return {
         name: replace(

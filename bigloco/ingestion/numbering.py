@@ -274,7 +274,7 @@ def number_ids(
         spans = pairwise([*range(0, known, step), known] if lists else [])
         stored_cuts = cuts_at(range(0, known, int(workers.room / stored_each)), [known])
         listing = [partial(_list_stored, stored, *span, exchange) for span in spans]
-        old = [one for some in workers.run(listing) for one in some]
+        old = [one for some in workers.run(listing, f"Hashing stored {kind}") for one in some]
     count = min(-(-(listed + known) // workers.rows_per_task(listed + known, each)), BUCKETS)
     edges = np.linspace(0, BUCKETS, max(count, 1) + 1).astype(int).tolist() if lists else []
     step = max(pairs_per_task // _SAMPLES, 1)

@@ -13,6 +13,7 @@ from bigloco.ingestion.id_lists import IdList, Purpose, put_by_hash
 from bigloco.ingestion.workers import Workers
 from bigloco.kernels.text import digest_pairs
 from bigloco.runtime import budget, progress
+from bigloco.runtime.executor import one_ahead
 from bigloco.store.ids import Ids
 from bigloco.store.matrix import Fields
 from bigloco.store.store import RELATIONS
@@ -73,6 +74,10 @@ class Run:
     size: int
     #: Sums of hashes of the pairs: without, and with, their values and times.
     digests: tuple[int, int]
+
+    @property
+    def packets(self) -> list[Packet]:
+        return [self.pairs, *(one.sections.packet for one in self.ids.values())]
 
     def fields(self, relation: str) -> list[str]:
         """What it gives to a relation beside the pairs themselves."""
@@ -148,12 +153,13 @@ class _Gathering:
 
 
 def _read(
-    pieces: list[Piece], table: Table, exchange: Exchange, room: int
+    pieces: list[Piece], table: Table, exchange: Exchange, room: int, ahead: bool
 ) -> tuple[list[Run], list[Report]]:
     runs, reports = [], [Report() for _ in pieces]
-    batches = (
+    batches: Iterator[PairBatch] = (
         one for piece, report in zip(pieces, reports, strict=True) for one in piece.read(report)
     )
+    batches = one_ahead(batches) if ahead else batches
     # Room for this many ids from the start spares most of the cost of growing their table.
     expected = min(sum(piece.size for piece in pieces) // 100, room // 1000, 1 << 19)
     # The files of one table may differ in which columns they have.
@@ -203,8 +209,11 @@ def read_runs(
             # A wave at a time, so that a bad row near the start is soon reported.
             for start in range(0, len(waiting), step):
                 wave = waiting[start : start + step]
+                # A table that cannot be cut keeps a second thread busy by being read ahead.
+                ahead = 2 * len(wave) <= runner.slots and not runner.cluster
                 tasks = [
-                    partial(_read, some, table, workers.exchange, room) for _, table, some in wave
+                    partial(_read, some, table, workers.exchange, room, ahead)
+                    for _, table, some in wave
                 ]
                 for (owner, _, pieces), (found, reports) in zip(
                     wave, runner.run(tasks), strict=True

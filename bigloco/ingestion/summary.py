@@ -7,8 +7,8 @@ import numpy as np
 
 from bigloco.errors import InputError
 from bigloco.ingestion.building import Built
+from bigloco.ingestion.intake import Intake
 from bigloco.store.facts import StoreFacts
-from bigloco.store.readings import Reading
 from bigloco.store.store import RELATIONS
 
 
@@ -44,13 +44,7 @@ def check_overlap(built: Built, facts: StoreFacts) -> None:
         )
 
 
-def facts_of(
-    built: Built,
-    old: StoreFacts | None,
-    sources: list[str],
-    readings: dict[str, Reading],
-    batches: dict[str, str],
-) -> StoreFacts:
+def facts_of(built: Built, old: StoreFacts | None, intake: Intake) -> StoreFacts:
     likers, buyers = _positive(built, "likes"), _positive(built, "purchases")
     sides, warm = built.relations, _count(buyers)
     ids = {kind: len(one) for kind, one in built.ids.items()}
@@ -71,13 +65,13 @@ def facts_of(
         warm_users=warm,
         cold_users=ids["users"] - warm,
         users_with_both=_count([one & other for one, other in zip(likers, buyers, strict=True)]),
-        sources=sources,
-        readings=readings,
+        sources=intake.sources,
+        readings=intake.readings,
         valued=[name for name, side in sides.items() if side.matrix.valued],
         timed=[name for name, side in sides.items() if side.timed],
         signed=[name for name, side in sides.items() if side.signed],
         revision=revision,
         lineage=lineage,
         ordered_at=built.ordered_at,
-        batches=batches,
+        batches=intake.batches,
     )

@@ -93,7 +93,8 @@ def write_ids(
     exchange = workers.exchange
     ranges = renumberings or [Renumbering(*span) for span in pairwise(numbering.cuts.tolist())]
     routed = workers.run(
-        [partial(_route_ids, numbering.ids(*one[:2]), one, axis, exchange) for one in ranges]
+        [partial(_route_ids, numbering.ids(*one[:2]), one, axis, exchange) for one in ranges],
+        "Ordering ids",
     )
     exchange.discard(numbering.new_ids)
     byte_starts = np.sum([one.bounds["text"] for one in routed], axis=0).tolist()

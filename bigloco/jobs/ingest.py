@@ -1,28 +1,23 @@
 """`ingest`: build a store, add to it, or take pairs and users out of it."""
 
-from collections.abc import Sequence
-from functools import partial
 from typing import Any, TypedDict, Unpack, cast
 
 import msgspec
 
 from bigloco.errors import InputError, StorageError
-from bigloco.ingestion.batches import digest_of, repeated_tables
-from bigloco.ingestion.building import Builder
-from bigloco.ingestion.forgetting import read_leaving
-from bigloco.ingestion.runs import Run, read_runs, runs_by_table
+from bigloco.ingestion.building import Builder, Built
+from bigloco.ingestion.forgetting import Leaving
+from bigloco.ingestion.intake import Tables
 from bigloco.ingestion.summary import check_overlap, facts_of
 from bigloco.ingestion.workers import Workers
 from bigloco.runtime.executor import Resources, open_runtime
 from bigloco.runtime.location import PathLike, locate
-from bigloco.runtime.progress import log
 from bigloco.runtime.timing import Timing
 from bigloco.store.snapshot import read_snapshot
 from bigloco.store.store import Store
 from bigloco.store.transaction import transaction
-from bigloco.tables.likes import Inputs, open_features, open_likes, open_purchases
 from bigloco.tables.outputs import check_place
-from bigloco.tables.reader import Reader, open_reader
+from bigloco.tables.reader import open_reader
 
 
 class IngestResult(TypedDict):
@@ -107,20 +102,26 @@ def ingest(
         skip_bad_rows: A JSON Lines file for rows that cannot be read, which otherwise stop the job.
         resources: `memory`, `threads`, `scheduler` and `scratch`.
     """
-    likes = {"pages": pages, "friends": friends, "profiles": profiles}
-    adding = [*likes.values(), items, ratings, item_features, item_profiles]
-    removing = [remove_pages, remove_items, forget]
-    target, removes = locate(store), any(table is not None for table in removing)
-    if not removes and all(table is None for table in adding):
-        raise InputError(
-            "Nothing to ingest. Give --pages, --profiles, --friends, --items or --ratings."
-        )
-    _check_options(append or removes, overwrite, batch, min_likes)
-    if mutual_friends and friends is None and remove_pages is None:
-        raise InputError("--mutual-friends needs --friends.")
-    check_place("--skip-bad-rows", skip_bad_rows, store, *adding, *removing)
+    tables = Tables(
+        pages=pages,
+        friends=friends,
+        profiles=profiles,
+        items=items,
+        ratings=ratings,
+        item_features=item_features,
+        item_profiles=item_profiles,
+        remove_pages=remove_pages,
+        remove_items=remove_items,
+        mutual_friends=mutual_friends,
+        batch=batch,
+    )
+    target = locate(store)
+    removes = any(table is not None for table in (remove_pages, remove_items, forget))
+    _check_options(tables, removes, append or removes, overwrite, min_likes)
+    check_place("--skip-bad-rows", skip_bad_rows, store, forget, *tables.given)
     if append or removes:
         read_snapshot(store, "store")
+    reads = tables.files() if resources.get("scheduler") is not None else []
     with transaction(target, "store") as writing:
         if writing.previous and not (append or removes or overwrite):
             raise StorageError(
@@ -128,132 +129,53 @@ def ingest(
                 "add to it."
             )
         old = Store(writing.previous) if writing.previous and not overwrite else None
-        facts, batches = (old.facts, dict(old.facts.batches)) if old else (None, {})
-        with (
-            open_runtime(writes=target, **resources) as runtime,
-            open_reader(skip_bad_rows) as reader,
-        ):
-            workers = Workers.of(runtime)
-            reader.reserve = workers.require
-            inputs = _open(reader, old, likes, mutual_friends, *adding[3:])
-            sources, readings = inputs[0].sources, inputs[-1].readings
-            removals = _open_removals(reader, inputs, remove_pages, remove_items, mutual_friends)
-            runs = read_runs(workers, inputs, removals)
-            _check_tables(runs, [] if old else inputs)
-            if old and old.facts.sources:
-                _announce_sources(old.facts.sources, sources)
-            repeated = repeated_tables(runs, batch, batches)
-            for table in repeated:
-                log.warning(
-                    f"The store has had the rows of {table.label} before, so they are skipped. "
-                    "If they are new events, pass --batch with a new name."
-                )
-            runs = [run for run in runs if run.table not in repeated]
-            leaving = read_leaving(reader, forget, sources, workers.exchange)
-            builder = Builder(workers, old, runs, leaving, min_likes)
-            users, pages_now = builder.numberings["users"], builder.numberings["pages"]
-            if (strangers := users.strangers)[0]:
-                log.warning(
-                    f"{strangers[0]:,} users in --forget are not in the store, such as "
-                    f"{strangers[1]}."
-                )
-            built = None
-            if not old or runs or min_likes > 1 or len(users.forgotten) + len(pages_now.forgotten):
-                built = builder.build(writing)
-                facts = facts_of(built, facts, sources, readings, batches)
-                if not removes and not (old and old.facts.likes and old.facts.purchases):
-                    check_overlap(built, facts)
-        if built:
-            writing.commit(msgspec.to_builtins(facts), purge=forget is not None)
-        elif forget is not None:
-            # An earlier run may have been killed between publishing and deleting.
-            writing.purge()
-    done = {
-        "forgotten_users": len(users.forgotten),
-        "pruned_pages": built.pruned_pages if built else 0,
-        "pruned_likes": built.pruned_likes if built else 0,
-        "repeated_tables": [table.label for table in repeated],
-        "inputs": reader.summaries,
-    }
+        facts, built = old.facts if old else None, Built()
+        with open_runtime(reads=reads, writes=target, **resources) as runtime:
+            with open_reader(skip_bad_rows) as reader:
+                workers = Workers.of(runtime)
+                reader.reserve = workers.require
+                intake = tables.read(reader, workers, facts)
+                leaving = Leaving(reader, forget, intake.sources, workers.exchange)
+                builder = Builder(workers, old, intake.runs, leaving.lists, min_likes)
+                leaving.check(builder.numberings["users"])
+                if builder.has_work:
+                    had_both = bool(facts and facts.likes and facts.purchases)
+                    built = builder.build(writing)
+                    facts = facts_of(built, facts, intake)
+                    if not (removes or had_both):
+                        check_overlap(built, facts)
+            if builder.has_work:
+                writing.commit(msgspec.to_builtins(facts), purge=forget is not None)
+            elif forget is not None:
+                # An earlier run may have been killed between publishing and deleting.
+                writing.purge()
+            done = {
+                "forgotten_users": len(builder.numberings["users"].forgotten),
+                "pruned_pages": built.pruned_pages,
+                "pruned_likes": built.pruned_likes,
+                "repeated_tables": intake.repeated,
+                "inputs": reader.summaries,
+                "timing": runtime.timing(),
+            }
     return cast(IngestResult, {"store": target.url, **msgspec.to_builtins(facts), **done})
 
 
-def _check_options(extends: bool, overwrite: bool, batch: str | None, min_likes: int) -> None:
+def _check_options(
+    tables: Tables, removes: bool, extends: bool, overwrite: bool, min_likes: int
+) -> None:
+    if not (tables.given or removes):
+        raise InputError(
+            "Nothing to ingest. Give --pages, --profiles, --friends, --items or --ratings."
+        )
+    if tables.mutual_friends and tables.friends is None and tables.remove_pages is None:
+        raise InputError("--mutual-friends needs --friends.")
     if extends and overwrite:
         raise InputError(
             "--overwrite starts afresh, so it cannot go with --append, --forget, --remove-pages "
             "or --remove-items."
         )
     # An unset shell variable would give every night the same name.
-    if batch is not None and not (isinstance(batch, str) and batch.strip()):
+    if (batch := tables.batch) is not None and not (isinstance(batch, str) and batch.strip()):
         raise InputError(f"--batch needs a name, such as 2024-06-30, not {batch!r}.")
     if not min_likes >= 1:
         raise InputError(f"--min-likes must be at least 1, not {min_likes}.")
-
-
-def _open(
-    reader: Reader,
-    old: Store | None,
-    likes: dict[str, Any],
-    mutual_friends: bool,
-    items: Any,
-    ratings: Any,
-    features: Any,
-    profiles: Any,
-) -> list[Inputs]:
-    """The tables of likes, of purchases and of features, read as the store's earlier ones were."""
-    liked = open_likes(
-        reader,
-        **likes,
-        sources=old.facts.sources if old else (),
-        readings=old.facts.readings if old else None,
-        may_add=True,
-        mutual_friends=mutual_friends,
-    )
-    bought = open_purchases(reader, items=items, ratings=ratings, readings=liked.readings)
-    described = open_features(
-        reader, features=features, profiles=profiles, readings=bought.readings
-    )
-    return [liked, bought, described]
-
-
-def _open_removals(
-    reader: Reader, inputs: list[Inputs], pages: Any, items: Any, mutual_friends: bool
-) -> list[Inputs]:
-    sources, readings, found = inputs[0].sources, inputs[-1].readings, []
-    if pages is not None:
-        if not sources:
-            raise InputError("The store has no likes for --remove-pages to take out.")
-        likes = partial(open_likes, reader, sources=sources, readings=readings, removing=True)
-        found.append(likes(pages=pages, mutual_friends=mutual_friends))
-    if items is not None:
-        found.append(open_purchases(reader, items=items, readings=readings, removing=True))
-    return found
-
-
-def _check_tables(runs: list[Run], must_have_rows: Sequence[Inputs]) -> None:
-    tables = runs_by_table(runs)
-    filled = {table.place for table in tables}
-    for number, inputs in enumerate(must_have_rows):
-        for table, label in enumerate(inputs.labels):
-            if (number, table) not in filled:
-                raise InputError(f"{label} holds no rows of data, so there is nothing to ingest.")
-    seen: dict[tuple[str, int], str] = {}
-    for table, some in tables.items():
-        same = (table.label, digest_of(some, pairs_only=True))
-        if table.is_file and not table.removing:
-            kinds = {seen.setdefault(same, table.kind), table.kind}
-            if "pages" in kinds and kinds & {"items", "ratings"}:
-                raise InputError(
-                    f"{table.label} is given both as likes and as purchases, so a model would "
-                    "only learn that each item predicts itself. Give it as purchases alone: "
-                    "they inform the lists of the users who made them."
-                )
-
-
-def _announce_sources(known: list[str], sources: list[str]) -> None:
-    for name in sources[len(known) :]:
-        log.warning(
-            f"{name!r} is a new source, with ids of its own. To add to an old one instead, "
-            f"write --pages {known[0]}=FILE."
-        )

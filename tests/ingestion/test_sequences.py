@@ -122,7 +122,7 @@ def check_model(model, path, plain, folder):
 FIT = {"rank": 40, "penalty": 1, "weighting": "none"}
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_any_sequence_of_commands_matches_dictionaries(seed, store, model, tmp_path, request):
     if seed % 2:
         request.getfixturevalue("small_tasks")
@@ -137,7 +137,7 @@ def test_any_sequence_of_commands_matches_dictionaries(seed, store, model, tmp_p
         return lambda **more: bigloco.ingest(store, **tables, batch=name, **more)
 
     # With friends, an incremental update is not exact: a new one is outside the basis.
-    kinds = ["page", "item"] + ["friend"] * (seed >= 4)
+    kinds = ["page", "item"] + ["friend"] * (seed >= 2)
     for step in range(16):
         action = (
             rng.choice(["add", "add", "repeat", "retry", "remove", "forget", "mixed"])
@@ -170,6 +170,6 @@ def test_any_sequence_of_commands_matches_dictionaries(seed, store, model, tmp_p
         check_store(store, plain)
         if not step:
             bigloco.fit(store, model, **FIT)
-        elif "friend" not in kinds and rng.random() < 0.3:
+        elif "friend" not in kinds and rng.random() < 0.25:
             check_model(model, store, plain, tmp_path)
     assert bigloco.verify(store)

@@ -1,0 +1,152 @@
+"""One command's tables: how they are opened, and which of their pairs the store takes in."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from bigloco.errors import InputError
+from bigloco.ingestion.batches import digest_of, repeated_tables
+from bigloco.ingestion.runs import Run, read_runs, runs_by_table
+from bigloco.ingestion.workers import Workers
+from bigloco.runtime.location import Location, locate
+from bigloco.runtime.progress import log
+from bigloco.store.facts import StoreFacts
+from bigloco.store.readings import Reading
+from bigloco.tables.likes import Inputs, open_features, open_likes, open_purchases
+from bigloco.tables.reader import Reader
+from bigloco.tables.source import sources_of
+
+
+class Intake(NamedTuple):
+    """The pairs that are new to a store, and what it must remember of how they came."""
+
+    runs: list[Run]
+    #: The names of the tables that the store has had before.
+    repeated: list[str]
+    sources: list[str]
+    readings: dict[str, Reading]
+    batches: dict[str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tables:
+    """The arguments of `ingest` that name tables of pairs or say how to take them."""
+
+    pages: Any
+    friends: Any
+    profiles: Any
+    items: Any
+    ratings: Any
+    item_features: Any
+    item_profiles: Any
+    remove_pages: Any
+    remove_items: Any
+    mutual_friends: bool
+    batch: str | None
+
+    @property
+    def given(self) -> list[Any]:
+        likes = (self.pages, self.friends, self.profiles, self.remove_pages)
+        items = (
+            self.items,
+            self.ratings,
+            self.item_features,
+            self.item_profiles,
+            self.remove_items,
+        )
+        return [table for table in (*likes, *items) if table is not None]
+
+    def files(self) -> list[Location]:
+        """The files and folders that a cluster's workers must see. Pipes are read here."""
+        paths = [
+            os.fspath(one.data) for table in self.given for one in sources_of(table) if one.is_path
+        ]
+        places = [locate(path) for path in paths if not path.startswith("/dev/")]
+        return [place for place in places if place.exists()]
+
+    def read(self, reader: Reader, workers: Workers, old: StoreFacts | None) -> Intake:
+        inputs = self._open(reader, old)
+        sources, readings = inputs[0].sources, inputs[-1].readings
+        runs = read_runs(workers, inputs, self._open_removals(reader, sources, readings))
+        _refuse_purchases_as_likes(runs)
+        if not old:
+            _refuse_empty(runs, inputs)
+        elif old.sources:
+            for name in sources[len(old.sources) :]:
+                log.warning(
+                    f"{name!r} is a new source, with ids of its own. To add to an old one "
+                    f"instead, write --pages {old.sources[0]}=FILE."
+                )
+        batches = dict(old.batches) if old else {}
+        repeated = repeated_tables(runs, self.batch, batches)
+        for table in repeated:
+            log.warning(
+                f"The store has had the rows of {table.label} before, so they are skipped. "
+                "If they are new events, pass --batch with a new name."
+            )
+        skipped = [run for run in runs if run.table in repeated]
+        workers.exchange.discard(packet for run in skipped for packet in run.packets)
+        new = [run for run in runs if run.table not in repeated]
+        return Intake(new, [table.label for table in repeated], sources, readings, batches)
+
+    def _open(self, reader: Reader, old: StoreFacts | None) -> list[Inputs]:
+        """The tables of likes, purchases and features, read as the store's earlier ones were."""
+        liked = open_likes(
+            reader,
+            pages=self.pages,
+            friends=self.friends,
+            profiles=self.profiles,
+            sources=old.sources if old else (),
+            readings=old.readings if old else None,
+            may_add=True,
+            mutual_friends=self.mutual_friends,
+        )
+        bought = open_purchases(
+            reader, items=self.items, ratings=self.ratings, readings=liked.readings
+        )
+        described = open_features(
+            reader,
+            features=self.item_features,
+            profiles=self.item_profiles,
+            readings=bought.readings,
+        )
+        return [liked, bought, described]
+
+    def _open_removals(
+        self, reader: Reader, sources: list[str], readings: dict[str, Reading]
+    ) -> list[Inputs]:
+        if self.remove_pages is not None and not sources:
+            raise InputError("The store has no likes for --remove-pages to take out.")
+        unliked = open_likes(
+            reader,
+            pages=self.remove_pages,
+            sources=sources,
+            readings=readings,
+            mutual_friends=self.mutual_friends,
+            removing=True,
+        )
+        returned = open_purchases(reader, items=self.remove_items, readings=readings, removing=True)
+        return [unliked, returned]
+
+
+def _refuse_empty(runs: list[Run], inputs: Sequence[Inputs]) -> None:
+    filled = {run.table.place for run in runs}
+    for number, one in enumerate(inputs):
+        for table, label in enumerate(one.labels):
+            if (number, table) not in filled:
+                raise InputError(f"{label} holds no rows of data, so there is nothing to ingest.")
+
+
+def _refuse_purchases_as_likes(runs: list[Run]) -> None:
+    seen: dict[tuple[Location, int], str] = {}
+    for table, some in runs_by_table(runs).items():
+        if table.is_file and not table.removing:
+            same = (locate(table.label), digest_of(some, pairs_only=True))
+            kinds = {seen.setdefault(same, table.kind), table.kind}
+            if "pages" in kinds and kinds & {"items", "ratings"}:
+                raise InputError(
+                    f"{table.label} is given both as likes and as purchases, so a model would "
+                    "only learn that each item predicts itself. Give it as purchases alone: "
+                    "they inform the lists of the users who made them."
+                )
