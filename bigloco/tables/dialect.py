@@ -130,7 +130,8 @@ def _named_header(rows: list[_Row], schema: Schema, hints: Hints) -> int | None:
             and not (row.is_comment and row.width != width)
         ):
             return index
-        whole = row.filled >= max(needed, min(width, 2)) and all(row.cells[:needed])
+        fewest = width // 2 + 1 if schema.is_profile else max(needed, min(width, 2))
+        whole = row.filled >= fewest and all(row.cells[:needed])
         if whole and not (row.is_comment or row.is_prose):
             return None
     return None

@@ -17,14 +17,15 @@ from bigloco.tables.cells import texts
 from bigloco.tables.columnar import open_frame, open_parquet
 from bigloco.tables.delimited import open_delimited
 from bigloco.tables.dialect import Hints
-from bigloco.tables.lakes import open_lake, refuse_files_of_lakes
+from bigloco.tables.lakes import open_lake
+from bigloco.tables.listing import Entry, expand
 from bigloco.tables.matrices import is_matrix, open_matrix
 from bigloco.tables.matrix_files import MATRIX_SUFFIXES, load_matrix
 from bigloco.tables.parts import File, RowError
 from bigloco.tables.records import open_records
 from bigloco.tables.schema import Schema, plain, usual_role
 from bigloco.tables.source import Source
-from bigloco.tables.streams import Stream, expand, suffix_of, unreadable
+from bigloco.tables.streams import Stream, suffix_of, unreadable
 
 #: Told the bytes and name of a job that cannot stream. It may refuse by raising an error.
 Reserve = Callable[[int, str], None]
@@ -51,23 +52,21 @@ def open_files(source: Source, schema: Schema, hints: Hints, reserve: Reserve) -
         pipe, label = (None, "standard input") if path == "-" else (Location(path), path)
         return list(filter(None, [_open_text(pipe, label, 0, schema, source, hints)]))
     top = locate(path)
-    if top.is_folder() and any((top / name).exists() for name in _ZARR_FILES):
+    names = top.names()
+    if set(names).intersection(_ZARR_FILES):
         return [open_matrix(partial(_zarr_matrix, top), path, portable=True)]
-    if (top.is_folder() or path.endswith(".json")) and (lake := open_lake(top, path)):
+    if lake := open_lake(top, names, path):
         return [lake]
-    found = expand(path)
-    if found[0][0] != top:
-        refuse_files_of_lakes(path, [file for file, _ in found])
 
-    def open_one(hints: Hints, entry: tuple[Location, dict[str, str | None]]) -> File | None:
-        location, constants = entry
+    def open_one(hints: Hints, entry: Entry) -> File | None:
+        location, size, constants = entry
         label = path if location == top else location.url
         if suffix_of(label) in MATRIX_SUFFIXES:
             return open_matrix(partial(_matrix_file, location, label, variable, reserve), label)
-        file = _open_file(location, label, schema, source, hints)
+        file = _open_file(location, size, label, schema, source, hints)
         return file and _with_constants(file, constants, schema, source)
 
-    rest = iter(found)
+    rest = iter(expand(path))
     first = next(filter(None, (open_one(hints, entry) for entry in rest)), None)
     if not first:
         return []
@@ -100,11 +99,10 @@ def _matrix_file(
 
 
 def _open_file(
-    file: Location, label: str, schema: Schema, source: Source, hints: Hints
+    file: Location, size: int, label: str, schema: Schema, source: Source, hints: Hints
 ) -> File | None:
     suffix = suffix_of(label)
     try:
-        size = file.size()
         # A named pipe has no size, and can be read only once.
         is_parquet = size > 8 and _is_parquet(file, size)
     except OSError as error:

@@ -22,6 +22,7 @@ _STEPS, _STEPS_PER_RANGE = 24, 4
 _FEW_NUMBERS = 32
 #: The share of a column's cells that must be numbers or dates, if it is to have ranges.
 _MOSTLY = 0.8
+_DATED = r"(?i:date|birth|joined|sign.?up|regist|since)|At$|_at$"
 _CODES = r".*(code|zip|postal|plz|phone)"
 
 
@@ -72,7 +73,7 @@ class Sample:
     @property
     def _is_dated(self) -> bool:
         look = Column(cells.texts(self.words[:: max(len(self.words) // SAMPLE_ROWS, 1)]))
-        named = usual_role(self.name) == "time" or re.search("date|birth|At$|_at$", self.name)
+        named = usual_role(self.name) == "time" or re.search(_DATED, self.name)
         return look.other_than_ids == "times" or bool(named and look.may_be_times)
 
     def _as_dates(self) -> Attribute:

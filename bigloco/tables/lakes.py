@@ -1,50 +1,59 @@
 """Delta Lake and Iceberg tables, whose files also hold rows that were deleted or rewritten."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import product
 from typing import Any
 
 import pyarrow as pa
 
-from bigloco.errors import BiglocoError, InputError
+from bigloco.errors import BiglocoError, InputError, StorageError
 from bigloco.runtime.location import Location
 from bigloco.tables.columnar import file_of
 from bigloco.tables.parts import File
 
 _EXTRAS = {"Delta Lake": "delta", "Iceberg": "iceberg"}
+_SIGNS = {
+    "Delta Lake": "/_delta_log/",
+    "Hudi": r"/\.hoodie/",
+    "Iceberg": r"/metadata/[^/]*\.metadata\.json$",
+}
 _METADATA = ".metadata.json"
 
 
-def lake_of(folder: Location) -> str | None:
-    """The kind of table whose top this folder is, if any."""
-    if (folder / "_delta_log").is_folder():
-        return "Delta Lake"
-    if (folder / ".hoodie").is_folder():
-        return "Hudi"
-    if any(name.endswith(_METADATA) for name in (folder / "metadata").names()):
-        return "Iceberg"
-    return None
+def _kind_of(folder: Location, names: list[str]) -> str | None:
+    """The kind of table whose top is this folder, which holds these names."""
+    inside = (folder / "metadata").names() if "metadata" in names else []
+    paths = [f"/{name}/" for name in names] + [f"/metadata/{name}" for name in inside]
+    return next(
+        (kind for kind, sign in _SIGNS.items() for path in paths if re.match(sign, path)), None
+    )
 
 
-def refuse_files_of_lakes(path: str, files: list[Location]) -> None:
-    """A glob, or a folder above or below a table's top, would bring its deleted rows back."""
-    seen = set()
-    for file in files:
-        folder = file.parent
-        while folder not in seen and folder.name and not folder.url.endswith(":/"):
-            seen.add(folder)
-            if kind := lake_of(folder):
-                raise InputError(
-                    f"{path} takes in files of the {kind} table {folder}, which also hold deleted "
-                    "rows. Give the table's own folder, with a filter such as --items-where for "
-                    "some of its rows."
-                )
-            # Only partitions and `data` lie between a table's top and its files.
-            if "=" not in folder.name and folder.name != "data" and folder != file.parent:
-                break
-            folder = folder.parent
+def _refusal(path: str, kind: str, top: str) -> InputError:
+    return InputError(
+        f"{path} takes in files of the {kind} table {top}, which also hold deleted rows. Give the "
+        "table's own folder, with a filter such as --items-where for some of its rows."
+    )
+
+
+def refuse_lake_below(path: str, files: Iterable[Location]) -> None:
+    for file, (kind, sign) in product(files, _SIGNS.items()):
+        if found := re.search(sign, file.url):
+            raise _refusal(path, kind, file.url[: found.start()])
+
+
+def refuse_lake_above(path: str, folders: set[Location]) -> None:
+    """Only partitions and `data` lie between a table's top and its files."""
+    while folders:
+        for folder in folders:
+            # A folder that may not be listed is not the top of a table that may be read.
+            with suppress(OSError, StorageError):
+                if kind := _kind_of(folder, folder.names()):
+                    raise _refusal(path, kind, folder.url)
+        folders = {one.parent for one in folders if "=" in one.name or one.name == "data"} - folders
 
 
 @contextmanager
@@ -62,9 +71,9 @@ def _reading(kind: str, label: str) -> Iterator[None]:
         raise InputError(f"Cannot read the {kind} table {label}: {error}") from error
 
 
-def open_lake(top: Location, label: str) -> File | None:
+def open_lake(top: Location, names: list[str], label: str) -> File | None:
     """The table's latest version, or None if `top` is no such table."""
-    kind = "Iceberg" if top.name.endswith(_METADATA) else lake_of(top)
+    kind = "Iceberg" if top.name.endswith(_METADATA) else _kind_of(top, names)
     if kind is None:
         return None
     if kind not in _EXTRAS:

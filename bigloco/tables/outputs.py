@@ -8,8 +8,8 @@ from typing import Any
 from bigloco.errors import InputError, StorageError
 from bigloco.runtime.location import Location, PathLike, locate
 from bigloco.store.snapshot import MANIFEST
+from bigloco.tables.listing import expand
 from bigloco.tables.source import sources_of
-from bigloco.tables.streams import expand
 
 
 def check_place(option: str, output: PathLike | None, *inputs: Any) -> None:
@@ -53,4 +53,4 @@ def _is_store_or_model(folder: Location) -> bool:
 def _files_of(path: str) -> Iterator[Location]:
     with suppress(InputError):  # The reader reports a missing input, in its own words.
         # A file in a folder may be a link to the output.
-        yield from (locate(file) for file, _ in expand(path))
+        yield from (locate(entry.file) for entry in expand(path))

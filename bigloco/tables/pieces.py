@@ -167,6 +167,7 @@ class Inputs:
                 backwards = Text.from_arrow(pc.utf8_reverse(batch["user"].to_arrow()))
                 keys.append(np.stack([batch["user"].hashes(), backwards.hashes()], axis=1))
                 rows += batch["user"].size
+                self.reader.reserve(64 * (ends[-1] + rows), f"Reading {section.label}")
             ends.append(ends[-1] + rows)
         every = np.concatenate(keys)
         del keys
@@ -175,6 +176,7 @@ class Inputs:
         for at, start, stop in zip(mine, ends, ends[1:], strict=False):
             own = replaced[(start <= replaced) & (replaced < stop)] - start
             self.pieces[at] = replace(self.pieces[at], replaced=own)
+        self.reader.reserve(0, "Reading profiles")
 
 
 def _last_rows(owners: Text) -> np.ndarray:

@@ -96,11 +96,11 @@ def _candidates(state: Assignment, role: str, needed: int) -> list[Column]:
     """The columns that could take a role, less the unlikely ones while enough others could."""
     fit = [column for column in state.free if not _objection(state, column, role)]
     tests: list[Callable[[Column], bool]] = [
-        lambda column: column.is_index and (column.counts_rows or len(fit) > needed),
+        lambda column: column.is_index and not (state.schema.is_profile or column.has_words),
         lambda column: column.is_incidental or column.is_blank,
         lambda column: plain(column.name) == "id" and column.is_unique and role != "user",
     ]
-    for is_unlikely in tests if state.file.names else tests[1:]:
+    for is_unlikely in tests:
         likely = [column for column in fit if not is_unlikely(column)]
         fit = likely if len(likely) >= needed else fit
     return fit
@@ -111,10 +111,10 @@ def _rivals_by_heading(
 ) -> list[Column]:
     """Under a header any column may be the one, so the first must have the stronger claim."""
     first, schema = firsts[0], state.schema
-    if any(column.names_an_id for column in spare) and not first.is_unique:
-        return spare
-    if schema.is_profile:
-        return [] if first.distinct > len(first.cells) / 2 else spare
+    if schema.is_profile or role == "id":  # Each row has an id of its own.
+        if (first.is_index and first.counts_rows) or first.distinct <= len(first.cells) / 2:
+            return spare
+        return [one for one in spare if one.names_an_id and one.distinct >= first.distinct]
     order = [state.found.get(one, first).at for one in schema.required[:2]]
     if order != sorted(order) or any(column.names_an_id for column in spare):
         return spare

@@ -8,6 +8,7 @@ from datetime import UTC, date, datetime, timedelta
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from bigloco.errors import InputError
 from bigloco.kernels.text import Text
@@ -21,12 +22,30 @@ from bigloco.tables.times import DATE_ORDERS, form_of, milliseconds, read_times
 
 YES, NO = ("1", "true"), ("0", "false")
 #: What stands for a missing number, date or flag. In text, NA may be Namibia.
-MISSING = ("na", "n/a", "nan", "nat", "null", "none", "<na>", "?", "-")
+MISSING = (
+    "na",
+    "n/a",
+    "nan",
+    "nat",
+    "null",
+    "none",
+    "<na>",
+    "?",
+    "-",
+    "inf",
+    "-inf",
+    "#n/a",
+    "#div/0!",
+    "#value!",
+)
+#: A currency or percent sign, or what some countries put between thousands.
+_DRESSING = r"^[$€£¥] ?| ?[%€$£]$|(\d)[ '’](\d\d)"
 THOUSANDS = r"^[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$"
 
 
 def canonical(cell: str) -> str:
-    """One spelling for what formats write differently: 7 and 7.0, or True and TRUE."""
+    """One spelling for what formats write differently: 7 and 7.0, True and TRUE, any space."""
+    cell = " ".join(cell.split())
     if cell.lower() in ("true", "false"):
         return cell.lower()
     return cell[:-2] if cell.endswith(".0") and re.fullmatch(r"-?\d+\.0", cell) else cell
@@ -43,6 +62,8 @@ def numbers_of(attribute: Attribute, column: pa.Array, decimal_comma: bool) -> n
             keeps = shown not in DATE_ORDERS and form != "dates" and "%" not in form
             times = read_times(column, form if keeps else shown)
         return np.where(times == NO_TIME, np.nan, times)
+    if is_text(column) and cells.matches(column, r"[^\d.,eE+-]").any():
+        column = pc.replace_substring_regex(pc.utf8_normalize(column, "NFKC"), _DRESSING, r"\1\2")
     decimal = None
     if is_text(column) and holds(column, b","):
         decimal = "." if not decimal_comma and cells.matches(column, THOUSANDS).any() else ","
@@ -82,7 +103,7 @@ def _values(attribute: Attribute, cell: str | float) -> list[str]:
         exact = [f"{cell:.15g}"] * attribute.exact
         return exact + [one for one in ranges if one != ".." or not exact]
     cell = canonical(cell)
-    if not cell.strip() or (attribute.kind not in ("text", "list") and cell.lower() in MISSING):
+    if not cell or (attribute.kind not in ("text", "list") and cell.lower() in MISSING):
         return []
     if attribute.kind == "flag" and cell.lower() in (*YES, *NO, "yes", "no"):
         return [attribute.form or YES[0]] * (cell.lower() in (*YES, "yes"))
@@ -139,13 +160,15 @@ def _cells_of(attribute: Attribute, value: object) -> list[str | float]:
             value if isinstance(value, datetime) else datetime(*value.timetuple()[:3], tzinfo=UTC)
         )
         return [float(milliseconds(time))]
+    if attribute.kind == "number" and type(value) in (int, float):
+        return [float(str(value))]
     text = str(value)
     if attribute.kind == "list" and isinstance(value, str):
         return list(members(attribute, texts([text]))[1].to_pylist())
     if attribute.kind in ("number", "date"):
         number = float(numbers_of(attribute, texts([text.strip()]), False)[0])
         return [text if math.isnan(number) else number]
-    return [text.strip()]
+    return [text]
 
 
 def profile_pages(profile: Mapping[str, object], layout: Layout) -> list[str]:

@@ -97,10 +97,11 @@ def _batch(records: Iterator[_Record]) -> list[_Record]:
 def _lines(chunks: Iterator[bytes], report: Report) -> Iterator[tuple[int, str]]:
     rest = b""
     for chunk in chain(chunks, [None]):
-        *whole, rest = (rest + (b"\n" * bool(rest) if chunk is None else chunk)).split(b"\n")
+        rest += b"\n" * bool(rest) if chunk is None else chunk
+        *whole, rest = rest.split(b"\n" if b"\n" in rest or b"\r" not in rest[:-1] else b"\r")
         for line in whole:
             report.lines += 1
-            if line.strip():
+            if line.strip() and not line.startswith(b"```"):
                 yield report.lines, line.decode()
         check_line_length(rest, report.lines + 1)
 

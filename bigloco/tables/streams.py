@@ -13,13 +13,12 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import PurePosixPath
 from typing import IO, Self
-from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 
 from bigloco.errors import InputError
-from bigloco.runtime.location import Location, locate
+from bigloco.runtime.location import Location
 from bigloco.tables import parts
 from bigloco.tables.parts import RowError
 from bigloco.tables.source import MAX_LINE_BYTES
@@ -30,8 +29,6 @@ _HEAD_BYTES = 1 << 18
 _WINDOW_BYTES = 1 << 17
 _ARROW_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 _COMPRESSED = {*_ARROW_CODECS, ".xz", ".zip"}
-_NOT_DATA = r"(?i)[_.][^=]*$|(readme|licen[cs]e)(\.md|\.txt)?$"
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _MARK = codecs.BOM_UTF8
 
 
@@ -39,24 +36,6 @@ def suffix_of(name: str) -> str:
     """The ending that names a file's format, under any that names its compression."""
     path = PurePosixPath(name.lower())
     return (path.with_suffix("") if path.suffix in _COMPRESSED else path).suffix
-
-
-def expand(path: str) -> list[tuple[Location, dict[str, str | None]]]:
-    """The files of a path, folder or glob, each with the columns that its folders' names give."""
-    given = locate(path)
-    found = [given] if given.exists() else given.matches()
-    files = []
-    for top in found:
-        for file in top.files() if top.is_folder() else [top]:
-            below = file.url.removeprefix(top.url).split("/")
-            if not any(re.match(_NOT_DATA, part) for part in below):
-                folders = below[:-1] if top == given else file.url.split("/")[:-1]
-                pairs = [part.split("=", 1) for part in folders if "=" in part]
-                constants = {unquote(k): None if v == _HIVE_NULL else unquote(v) for k, v in pairs}
-                files.append((file, constants))
-    if not files:
-        raise InputError(f"{path} holds no data files." if found else f"There is no file {path}.")
-    return files
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,8 @@
 """A table that has been examined: its columns are settled, and it is a list of sections."""
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import datetime
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -20,7 +18,7 @@ from bigloco.tables.parts import File, Part, Report, RowError
 from bigloco.tables.roles import find_roles, position_of, require_column
 from bigloco.tables.schema import ID_ROLES, Schema, plain, usual_role
 from bigloco.tables.source import Source
-from bigloco.tables.times import DATE_ORDERS, form_of, read_times
+from bigloco.tables.times import DATE_ORDERS, form_of, is_format, read_times
 
 
 @dataclass(frozen=True)
@@ -70,6 +68,10 @@ def examine(
         raise InputError(
             f"Cannot read the columns {source.columns!r}. Write them as ROLE=COLUMN, "
             "for example user=uid,page=tag."
+        )
+    if source.time_format and not is_format(source.time_format):
+        raise InputError(
+            f"--time-format {source.time_format!r} is not a format such as '%d/%m/%y %H:%M'."
         )
     summary: dict[str, Any] = {
         "option": schema.option,
@@ -206,31 +208,25 @@ def _settle_times(table: Table, earlier: Reading | None) -> None:
     assert table.reading
     if "time" in table.plans[0].positions:
         columns = [plan.positions.get("time") for plan in table.plans]
-        form = time_form(table, columns, earlier.time_form if earlier else None)
+        form = _time_form(table, columns, earlier.time_form if earlier else None)
         table.plans = [replace(plan, time_form=form) for plan in table.plans]
         table.summary["times"] = form
         if form and (form in DATE_ORDERS or "%" in form):
             table.reading = structs.replace(table.reading, time_form=form)
     for number, (condition, _, _) in enumerate(table.plans[0].conditions):
         if condition.compares_times:
-            form = time_form(table, [plan.conditions[number][1] for plan in table.plans], None)
+            form = _time_form(table, [plan.conditions[number][1] for plan in table.plans], None)
             for plan in table.plans:
                 plan.conditions[number] = (*plan.conditions[number][:2], form)
 
 
-def time_form(table: Table, columns: list[int | None], remembered: str | None) -> str | None:
-    """The form of the times in each file's column, from the first rows that show it."""
-    if given := table.source.time_format:
-        try:
-            datetime.strptime(datetime.now().astimezone().strftime(given), given)
-        except (ValueError, re.error):
-            given = ""
-        if "%" not in given:
-            raise InputError(
-                f"--time-format {table.source.time_format!r} is not a format such as "
-                "'%d/%m/%y %H:%M'."
-            )
-        return given
+def _time_form(table: Table, columns: list[int | None], remembered: str | None) -> str | None:
+    """The form of the times in each file's column, from the first rows that show it.
+
+    A format that was given or remembered holds if it fits, since it may be meant for another table.
+    """
+    given = table.source.time_format
+    remembered = given or remembered
     for file, plan, at in zip(table.files, table.plans, columns, strict=True):
         if at is None:
             continue
@@ -244,4 +240,4 @@ def time_form(table: Table, columns: list[int | None], remembered: str | None) -
                     return remembered
                 if form := form_of(column) or (remembered if fits else None):
                     return form
-    return None
+    return given

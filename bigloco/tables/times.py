@@ -4,6 +4,7 @@ A column's *form* is what only the whole of it can tell: the unit of its numbers
 its days and months. A format for `datetime.strptime` is a form too.
 """
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -81,6 +82,12 @@ def read_times(column: pa.Array, form: str | None) -> np.ndarray:
     if is_text(column) and (words := np.isnan(numbers)).any():
         times[words] = _from_text(column.filter(as_arrow(words)), form)
     return times
+
+
+def is_format(form: str) -> bool:
+    with suppress(re.error):
+        return "%" in form and _by_format(datetime.now(UTC).strftime(form), form) != NO_TIME
+    return False
 
 
 def milliseconds(time: datetime) -> int:
