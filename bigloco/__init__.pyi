@@ -1,9 +1,11 @@
 from .errors import BiglocoError as BiglocoError
 from .errors import BudgetError as BudgetError
+from .errors import BusyError as BusyError
 from .errors import ClusterError as ClusterError
 from .errors import DamageError as DamageError
 from .errors import DivergenceError as DivergenceError
 from .errors import InputError as InputError
+from .errors import PlatformError as PlatformError
 from .errors import StorageError as StorageError
 from .estimator.loco import LoCo as LoCo
 from .estimator.loco import NotFittedError as NotFittedError
@@ -21,6 +23,9 @@ from .jobs.export import export as export
 from .jobs.fit import FitPlan as FitPlan
 from .jobs.fit import fit as fit
 from .jobs.ingest import ingest as ingest
+from .jobs.inspection import ModelInfo as ModelInfo
+from .jobs.inspection import StoreInfo as StoreInfo
+from .jobs.inspection import Verification as Verification
 from .jobs.inspection import info as info
 from .jobs.inspection import verify as verify
 from .jobs.predict import PredictResult as PredictResult
@@ -33,6 +38,7 @@ from .jobs.similar import SimilarResult as SimilarResult
 from .jobs.similar import similar as similar
 from .jobs.update import update as update
 from .runtime.executor import Resources as Resources
+from .runtime.timing import Timing as Timing
 from .serving.recommender import Match as Match
 from .serving.recommender import Recommendation as Recommendation
 from .serving.recommender import Recommender as Recommender

@@ -4,6 +4,7 @@ import os
 import threading
 from datetime import UTC, datetime, timedelta
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from obstore.store import AzureStore, GCSStore, HTTPStore, S3Store
@@ -44,6 +45,9 @@ def _connect(scheme: str, bucket: str, settings: object) -> Client:
     return HTTPStore(f"{scheme}://{bucket}", client_options=_OPTIONS, retry_config=_RETRIES)
 
 
+os.register_at_fork(after_in_child=_connect.cache_clear)
+
+
 def _connect_to_s3(bucket: str) -> S3Store:
     """botocore knows every source of credentials and endpoints; obstore moves the data."""
     try:
@@ -75,6 +79,9 @@ def _connect_to_s3(bucket: str) -> S3Store:
             "expires_at": datetime.now(UTC) + timedelta(minutes=6),
         }
 
+    options = _OPTIONS.copy()
+    if bundle := session.get_config_variable("ca_bundle"):
+        options["root_certificate"] = Path(bundle).read_bytes()
     place: dict[str, Any] = {
         "region": region,
         "endpoint": session.create_client("s3", region_name=region).meta.endpoint_url,
@@ -82,7 +89,7 @@ def _connect_to_s3(bucket: str) -> S3Store:
     return S3Store(
         bucket,
         credential_provider=current_credentials,
-        client_options=_OPTIONS,
+        client_options=options,
         retry_config=_RETRIES,
         conditional_put="etag",
         **place,

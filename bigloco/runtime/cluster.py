@@ -1,5 +1,6 @@
 """Running one job's tasks on a dask.distributed cluster."""
 
+import math
 import secrets
 import threading
 import time
@@ -56,6 +57,8 @@ class Cluster:
         self.slots: int = sum(one["nthreads"] for one in workers)
         self._job = secrets.token_hex(8)
         self._tickets: dict[str, Future] = {}
+        self._addresses: list[str] = []
+        self._asked_at = -math.inf
 
     def close(self) -> None:
         while self._tickets:
@@ -124,6 +127,8 @@ class Cluster:
 
     def _slot_addresses(self) -> list[str]:
         """An address for each thread that can run a task now. Gives each new worker a ticket."""
+        if time.monotonic() - self._asked_at < _WATCH_SECONDS:
+            return self._addresses
         try:
             workers = running_workers(self.client)
         except OSError as error:
@@ -133,7 +138,9 @@ class Cluster:
             or self.client.submit(int, key=ticket(self._job, address), workers=address, priority=1)
             for address in workers
         }
-        return [address for address, one in workers.items() for _ in range(one["nthreads"])]
+        self._addresses = [name for name, one in workers.items() for _ in range(one["nthreads"])]
+        self._asked_at = time.monotonic()
+        return self._addresses
 
     def run(self, tasks: Sequence[Callable[[], T]], advance: Advance | None = None) -> list[T]:
         """Run tasks, and add what they wrote to the exchanges that they hold."""

@@ -100,8 +100,11 @@ class Transaction:
     def commit(self, facts: dict[str, Any], *, purge: bool = False) -> Snapshot:
         """Publish. With `purge`, older generations go even while other jobs are reading them."""
         self._write_zarr_metadata()
-        files = self.folder.files()
-        self._check_complete(set(files))
+        files = set(self.folder.files())
+        for unfinished in [file for file in files if file.name.startswith(".")]:  # A dead worker's.
+            files.remove(unfinished)
+            unfinished.discard()
+        self._check_complete(files)
         if not self.folder.remote:
             folders = {self._root, *(file.parent for file in files)}
             concurrently(Location.sync, [*files, *folders])

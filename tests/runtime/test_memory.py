@@ -2,9 +2,6 @@
 
 import re
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from benchmarks.measure import measure
@@ -31,10 +28,8 @@ def test_peak_stays_within_the_budget(tmp_path, store, model, shape):
     assert not run_json(*jobs[1][1:], "--memory", "520MB", "--dry-run")["plan"]["panels_in_memory"]
 
 
-def test_too_many_ids_are_refused_with_a_budget_that_does(tmp_path, store):
-    likes, pages = tmp_path / "likes.parquet", np.arange(3_000_000)
-    pq.write_table(pa.table({"user": pages // 10, "page": pages}), likes)
-    job = ("ingest", "--store", store, "--pages", likes, "--json", "--memory")
-    enough = re.search(r"--memory (\d+)MB", run(*job, "420MB", ok=False).stderr)[1]
-    assert not store.exists() and 650 < int(enough) < 800
-    assert measure(command(*job, f"{enough}MB")).peak_bytes <= int(enough) * 10**6
+def test_the_budget_that_a_refusal_names_will_do(tall, model):
+    job = ("fit", "--store", tall.store, "--model", model, "--rank", 8, "--penalty", 1)
+    enough = re.search(r"--memory (\d+)MB", run(*job, "--memory", "100MB", ok=False).stderr)[1]
+    peak = measure(command(*job, "--json", "--memory", f"{enough}MB")).peak_bytes
+    assert peak <= int(enough) * 10**6

@@ -1,4 +1,6 @@
+import multiprocessing
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
@@ -155,3 +157,30 @@ def test_writer_counts_past_two_to_the_31(tmp_path):
     writer._fields["indices"].rows = 2**31 - 1
     writer.append(np.array([0, 2]), {"indices": np.array([0, 1], np.int32)})
     assert writer.close().indptr.read()[-1] == 2**31 + 1
+
+
+def test_an_open_store_stays_as_it_was_for_as_long_as_it_is_used(store):
+    bigloco.ingest(store, {"user": ["a", "b"], "page": ["p", "p"]})
+    array = bigloco.open_store(store).to_zarr()["likes/by_user/indptr"]
+    bigloco.ingest(store, {"user": ["c"], "page": ["p"]}, append=True)
+    assert array[:].tolist() == [0, 1, 2] and len(list(store.glob("g-*"))) == 2
+    bigloco.ingest(store, forget={"user": ["a"]})
+    with pytest.raises(DamageError, match="is lost"):
+        array[:]
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_someone_else_s_zarr_is_to_be_ingested(tmp_path, version):
+    zarr.create_group(tmp_path / "mine.zarr", zarr_format=version)
+    with pytest.raises(StorageError, match="bigloco ingest .* --pages .*mine.zarr/X"):
+        bigloco.fit(tmp_path / "mine.zarr")
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_process_can_write(store):
+    likes = {"user": ["a"], "page": ["p"]}
+    bigloco.ingest(store, likes)
+    again = partial(bigloco.ingest, store, likes, overwrite=True)
+    (child := multiprocessing.get_context("fork").Process(target=again, daemon=True)).start()
+    child.join(60)
+    assert child.exitcode == 0
