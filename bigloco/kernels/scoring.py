@@ -71,34 +71,6 @@ def embed(
 
 
 @kernel
-def add_votes(
-    likes: Block, links: Block, voter_weights: np.ndarray, ballots: Block,
-    hot_rows: np.ndarray, hot: np.ndarray, out: np.ndarray,
-) -> None:  # fmt: skip
-    """out += likes · links · diag(voter_weights) · ballots; `hot` has some pages' rows ready."""
-    for user in range(len(likes.indptr) - 1):
-        scores = out[user]
-        for entry in range(likes.indptr[user], likes.indptr[user + 1]):
-            page, value = likes.indices[entry], value_at(likes.values, entry)
-            if len(hot) and hot_rows[page] >= 0:
-                _add_row(scores, value, hot, hot_rows[page])
-                continue
-            for link in range(links.indptr[page], links.indptr[page + 1]):
-                prefetch(ballots.indptr, links.indices[min(link + 16, len(links.indices) - 1)])
-                prefetch(
-                    ballots.indices,
-                    ballots.indptr[links.indices[min(link + 8, len(links.indices) - 1)]],
-                )
-                voter = links.indices[link]
-                weight = value * value_at(links.values, link) * voter_weights[voter]
-                if weight != 0:
-                    for vote in range(ballots.indptr[voter], ballots.indptr[voter + 1]):
-                        scores[np.uint32(ballots.indices[vote])] += weight * value_at(
-                            ballots.values, vote
-                        )
-
-
-@kernel
 def pair_products(
     vectors: np.ndarray, table: np.ndarray, items: np.ndarray, out: np.ndarray
 ) -> None:

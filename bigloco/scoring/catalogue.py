@@ -13,7 +13,7 @@ from bigloco.kernels.block import ONES, Block
 from bigloco.kernels.neighbours import Lookup, merge_votes
 from bigloco.kernels.ranking import Candidates, Queries, collect, empty_heaps, unpack
 from bigloco.kernels.scanning import PackedItems, group_bias, lengths_of, pack, scan
-from bigloco.scoring.checks import check_block
+from bigloco.scoring.checks import check_block, check_numbers
 
 Lists = tuple[np.ndarray, np.ndarray]
 
@@ -42,9 +42,7 @@ class Catalogue:
             raise ValueError("The scale of an item must not be negative.")
         self._scale = None if scale is None else scale.astype(np.float32)
         self._order = np.append(order, -1).astype(np.int32)
-        keys = np.empty(len(order), np.int32)
-        keys[order] = np.arange(len(order))
-        no_factors = np.empty((len(order), 0), np.float32)
+        keys, no_factors = keys_of(order), np.empty((len(order), 0), np.float32)
         self._extra = no_factors if extra is None else extra
         bias = np.zeros(len(order), np.float32) if bias is None else bias.astype(np.float32)
         if self._scale is not None:
@@ -82,7 +80,7 @@ class Catalogue:
         """Each user's best items and their scores. A list that falls short is padded with -1."""
         users = len(embeddings)
         queries = Queries(embeddings, np.ones(users), np.empty((users, 0)))
-        return self._finish(self._scan(_as_floats(queries), self._packed, top, excluded))
+        return lists_of(self._scan(_as_floats(queries), self._packed, top, excluded), self._order)
 
     def search_with_votes(
         self, queries: Queries, voters: Block, neighbours: Block, top: int, excluded: Block
@@ -98,7 +96,7 @@ class Catalogue:
             items = (self._candidates, packed, lookup)
             scratch = (*vote_scratch(len(lookup.places)), np.empty_like(heaps[0]))
             merge_votes(voters, neighbours, queries, *items, excluded, heaps, *scratch)
-        return self._finish(heaps)
+        return lists_of(heaps, self._order)
 
     def _scan(self, queries: Queries, packed: PackedItems, top: int, excluded: Block) -> np.ndarray:
         users = len(queries.bias_weights)
@@ -121,11 +119,21 @@ class Catalogue:
             if len(self) < scores.shape[1]:
                 scores = scores.take(self._candidates.items, axis=1)
             collect(scores, self._candidates, excluded, heaps)
-        return self._finish(heaps)
+        return lists_of(heaps, self._order)
 
-    def _finish(self, heaps: np.ndarray) -> Lists:
-        keys, scores = unpack(np.sort(heaps)[:, ::-1])
-        return self._order[keys], scores
+
+def keys_of(order: np.ndarray) -> np.ndarray:
+    """Each item's place in the order that breaks ties."""
+    check_numbers(order, len(order), "items")
+    keys = np.zeros(len(order), np.int32)
+    keys[order] = np.arange(len(order))
+    return keys
+
+
+def lists_of(heaps: np.ndarray, order: np.ndarray) -> Lists:
+    """Items and scores, best first. `order` ends in -1, which stands for an empty place."""
+    keys, scores = unpack(np.sort(heaps)[:, ::-1])
+    return order[keys], scores
 
 
 def vote_scratch(items: int) -> tuple[np.ndarray, np.ndarray]:

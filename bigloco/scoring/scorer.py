@@ -15,6 +15,7 @@ from bigloco.scoring.checks import check_block, check_numbers, check_ordered
 from bigloco.scoring.contributions import Contributions, parts_of_likes
 from bigloco.scoring.purchases import Blend, PurchaseTerms
 from bigloco.scoring.terms import HOT_BYTES, STEP_VALUES, Embedder, VoteCounter, dense
+from bigloco.scoring.vote_search import VoteSearch
 
 _LOADED = ("factors/", "votes/", "rating_votes/", "history/")
 #: The bits of `Ranking.drew_on`.
@@ -84,6 +85,9 @@ class Scorer:
         self._scale = scale = None if item_scale is None else item_scale.astype(np.float32)
         bias = None if self._scanned is None else model.bias
         self._catalogue = Catalogue(model.order, eligible, self._scanned, bias, scale, extra)
+        self._vote_search = None
+        if votes and self.vote_counter and not (factors or history) and model.bias is None:
+            self._vote_search = VoteSearch(self.vote_counter, model.order, eligible, scale)
         no_factors = np.empty((count, 0), np.float32)
         self._popular = Catalogue(model.order, eligible, no_factors, model.popularity, scale)
 
@@ -196,7 +200,9 @@ class Scorer:
         check_ordered(excluded, "excluded items")
         drew_on, shape = self.drew_on(rows), (rows.rows, min(top, len(self._catalogue)))
         ranking = Ranking(np.empty(shape, np.int32), np.empty(shape, np.float32), drew_on)
-        step = self.step(len(self.model.order) if self._scanned is None else 0)
+        step = self.step(
+            len(self.model.order) if self._scanned is None and not self._vote_search else 0
+        )
         in_panels = self.model.factors and isinstance(self.model.factors.pages, Panel)
         # Panels are read once, not at each step.
         if features is None and self._scanned is not None and in_panels:
@@ -226,6 +232,8 @@ class Scorer:
         barred: Block,
     ) -> Lists:
         """For users who all have known purchases, or of whom none has."""
+        if self._vote_search:
+            return self._vote_search.search(rows, top, barred)
         if self._scanned is None:
             return self._catalogue.select(self._blended(rows, drew_on), top, barred)
         features = self.features(rows) if features is None else features

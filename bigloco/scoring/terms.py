@@ -8,6 +8,7 @@ import numpy as np
 from bigloco.kernels import scoring as kernels
 from bigloco.kernels.block import Block
 from bigloco.kernels.products import row_sums
+from bigloco.kernels.voting import Pending, Voters, add_votes
 from bigloco.linalg.panel import Panel
 from bigloco.model.model import Dense, Factors, Votes, Weighting
 from bigloco.model.storage import in_memory
@@ -73,57 +74,61 @@ class VoteCounter:
     """Counts votes. The pages with the most voters have their totals worked out once."""
 
     def __init__(self, votes: Votes, items: int, shared_pages: bool) -> None:
-        self.votes, self._items, self._shared_pages = votes, items, shared_pages
-        self._links = in_memory(votes.links)
-        self._ballots = in_memory(votes.ballots)
-        voters = min(self._ballots.rows, len(votes.voter_weights))
-        check_block(self._links, self._links.rows, voters, "voters")
-        check_block(self._ballots, self._ballots.rows, items, "items voted for")
-        self._hot_rows = np.empty(0, np.int32)
-        self._hot = np.empty((0, items), np.float32)
+        links, ballots = in_memory(votes.links), in_memory(votes.ballots)
+        check_block(links, links.rows, min(ballots.rows, len(votes.voter_weights)), "voters")
+        check_block(ballots, ballots.rows, items, "items voted for")
+        self.votes, self._items = replace(votes, links=links, ballots=ballots), items
+        no_totals = np.empty(0, np.int32), np.empty((0, items), np.float32)
+        self.voters = Voters(links, votes.voter_weights, ballots, *no_totals)
         self._narrowed: tuple[np.ndarray, VoteCounter] | None = None
         if shared_pages:
-            work = np.empty(self._links.rows, np.float32)
-            row_sums(self._links, 0, self._ballots.counts.astype(np.float32), work)
-            busy = np.flatnonzero((work > items / 16) & (self._links.counts > 1))
+            work = np.empty(links.rows, np.float32)
+            row_sums(links, 0, ballots.counts.astype(np.float32), work)
+            busy = np.flatnonzero((work > items / 32) & (links.counts > 1))
             busy = busy[np.argsort(-work[busy], kind="stable")[: HOT_BYTES // (4 * items)]]
-            self._hot = self._count(one_hot(busy))
-            self._hot_rows = np.full(self._links.rows, -1, np.int32)
-            self._hot_rows[busy] = np.arange(len(busy))
+            hot_rows = np.full(links.rows, -1, np.int32)
+            hot_rows[busy] = np.arange(len(busy))
+            self.voters = self.voters._replace(hot_rows=hot_rows, hot=self._count(one_hot(busy)))
 
-    def _count(self, weighted: Block) -> np.ndarray:
-        check_block(weighted, weighted.rows, self._links.rows, "pages")
-        out = np.zeros((weighted.rows, self._items), np.float32)
-        voters = (self._links, self.votes.voter_weights, self._ballots)
-        kernels.add_votes(weighted, *voters, self._hot_rows, self._hot, out)
+    def _count(self, linked: Block) -> np.ndarray:
+        out = np.zeros((linked.rows, self._items), np.float32)
+        add_votes(linked, self.voters, Pending.empty(), out)
         return out
 
     def _only(self, items: np.ndarray) -> "VoteCounter":
         """A counter of these distinct items alone. The last one is kept for the next call."""
-        kept = self._narrowed
+        kept, voters = self._narrowed, self.voters
         if kept is None or not np.array_equal(kept[0], items):
             places = np.full(self._items, -1, np.int32)
             places[items] = np.arange(len(items))
-            ballots = self._ballots.keep((places >= 0)[self._ballots.indices])
-            ballots = ballots._replace(indices=places[ballots.indices])
+            ballots = voters.ballots.keep((places >= 0)[voters.ballots.indices])
             weights = self.votes.item_weights
             votes = replace(
                 self.votes,
-                links=self._links,
-                ballots=ballots,
+                ballots=ballots._replace(indices=places[ballots.indices]),
                 item_weights=None if weights is None else weights[items],
             )
-            self._narrowed = kept = items, VoteCounter(votes, len(items), shared_pages=False)
+            counter = VoteCounter(votes, len(items), shared_pages=False)
+            hot = voters.hot.take(items, axis=1)
+            counter.voters = counter.voters._replace(hot_rows=voters.hot_rows, hot=hot)
+            self._narrowed = kept = items, counter
         return kept[1]
+
+    def linked(self, weighted: Block) -> Block:
+        """Weighted rows as the kernels take them: checked, and with the links' own weights."""
+        if self.votes.link_weights is not None:
+            weighted = Weighting(self.votes.link_weights).apply(weighted)
+        check_block(weighted, weighted.rows, self.voters.links.rows, "pages")
+        return weighted
 
     def __call__(self, weighted: Block, items: np.ndarray | None = None) -> np.ndarray:
         """Rows × items, or rows × these `items`."""
         if items is not None:
             distinct, places = np.unique(items, return_inverse=True)
-            return self._only(distinct)(weighted)[:, places]
-        if self.votes.link_weights is not None:
-            weighted = Weighting(self.votes.link_weights).apply(weighted)
-        out = self._count(weighted)
+            # For many items, narrowing the counter would take more than it saves.
+            if len(distinct) <= self._items // 4:
+                return self._only(distinct)(weighted)[:, places]
+        out = self._count(self.linked(weighted))
         if self.votes.item_weights is not None:
             out *= self.votes.item_weights
-        return out
+        return out if items is None else out[:, items]

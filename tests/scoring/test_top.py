@@ -11,7 +11,10 @@ from bigloco.kernels.block import Block, offsets_of
 from bigloco.kernels.ranking import Candidates, Queries, empty_heaps
 from bigloco.kernels.scanning import PackedItems, group_bias, pack, scan
 from bigloco.kernels.vectors import PAIR_LANES
+from bigloco.model.model import Inputs, Model, Votes, Weighting
 from bigloco.scoring.catalogue import Catalogue
+from bigloco.scoring.scorer import Scorer
+from tests.scoring.test_blend import block_of
 from tests.support import assert_close
 
 
@@ -97,3 +100,30 @@ def test_other_processors_give_the_same_lists(tmp_path, features):
         env=os.environ | {f"NUMBA_{name}": value for name, value in target.items()},
         check=True,
     )
+
+
+@given(st.integers(0, 10**6), st.integers(1, 500), st.integers(1, 30))
+def test_lists_by_votes_equal_brute_force(seed, items, top):
+    """The first pages have enough voters to be hot, and values have either sign."""
+    rng = np.random.default_rng(seed)
+
+    def integers(rows, columns, share):
+        return rng.integers(-1, 4, (rows, columns)) * (rng.random((rows, columns)) < share)
+
+    links = integers(20, 300, 1 / (1 + np.arange(20)[:, None]) ** 2)
+    ballots, likes = integers(300, items, 1 / (2 + np.arange(items))), integers(9, 20, 0.4)
+    voters, weights = (rng.integers(-1, 4, size).astype(np.float32) for size in (300, items))
+    barred, eligible = rng.random((9, items)) < 0.1, rng.random(items) < 0.9
+    likes[:, -1], order, ones = 1, rng.permutation(items), np.ones(items, np.float32)
+    votes = Votes(Weighting(np.ones(20, "f4")), block_of(links), voters, block_of(ballots), weights)
+    scorer, rows = (
+        Scorer(Model(ones, order, votes=votes), eligible),
+        Inputs.of(likes=block_of(likes)),
+    )
+
+    exact = likes @ links * voters @ ballots * weights
+    assert (scorer.whole_scores(rows) == exact).all()
+    assert (scorer.whole_scores(rows, order[:3]) == exact[:, order[:3]]).all()
+    for user, found in enumerate(scorer.top(rows, top, block_of(barred)).items):
+        ranked = order[np.argsort(-exact[user, order], kind="stable")]
+        assert found[found >= 0].tolist() == [*ranked[(eligible & ~barred[user])[ranked]][:top]]
