@@ -5,6 +5,7 @@ settings are chosen for each k on another fifth, and they are then fitted on all
 """
 
 import tempfile
+import time
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,20 +16,49 @@ import numpy as np
 import scipy.sparse as sp
 
 import bigloco
+from benchmarks import public
+from benchmarks.bench import Bench
 from benchmarks.tables import table
 from bigloco.kernels.block import Block
 from bigloco.scoring.metrics import DEPTH, average_precision, hits
 
 LENGTHS = (1, 3, 10)
-_LASTFM = "lastfm/user_artists.dat"
-#: docs/figures.md has the credits.
-SETS = {
-    "lastfm-tags": {"pages": "lastfm/user_taggedartists-timestamps.dat", "items": _LASTFM},
-    "lastfm-friends": {"friends": "lastfm/user_friends.dat", "items": _LASTFM},
-    "filmtrust": {"friends": "filmtrust/trust.txt", "ratings": "filmtrust/ratings.txt"},
-    "twitch-ptbr": {"friends": "twitch-ptbr/PTBR_edges.csv", "items": "twitch-ptbr/PTBR.json"},
-    "twitch-engb": {"friends": "twitch-engb/ENGB_edges.csv", "items": "twitch-engb/ENGB.json"},
-}
+SETS = {name: public.SETS[name] for name in ("lastfm", "filmtrust", "twitch-ptbr", "twitch-engb")}
+SETS["lastfm-friends"] = {"friends": "lastfm/user_friends.dat", "items": SETS["lastfm"]["items"]}
+
+
+def purchases(bench: Bench) -> None:
+    """Lists for two million users with their purchases and without; one user."""
+    store, out = bench.store("tall"), bench.path("recs.parquet")
+    model = bench.untimed("fit", store=store, model=bench.path("life.model"))["model"]
+    tables = bench.tables("tall")
+    for job, names in (("likes alone", ["pages"]), ("likes and purchases", ["pages", "items"])):
+        options = {name: tables[name] for name in names}
+        bench.ours(f"{job}, from files", "recommend", model=model, out=out, **options)
+    settings = bench.untimed("info", path=model)["settings"]
+    del settings["purchase_weights"]
+    without = {**settings, "purchase_rank": 0, "model": bench.path("likes.model")}
+    likes_model = bench.untimed("fit", store=store, **without)["model"]
+    for job, path in (("likes alone", likes_model), ("likes and purchases", model)):
+        bench.ours(
+            f"{job}, from the store", "recommend", model=path, store=store, users="all", out=out
+        )
+    times = _one_user_times(model, store)
+    row = bench.record("one user with purchases", "bigloco, Python", float(np.median(times)))
+    bench.note(row, f"99th percentile {np.quantile(times, 0.99) * 1e3:.2f} ms")
+
+
+def _one_user_times(model: str, store: Path) -> list[float]:
+    loaded, opened, times = bigloco.load_model(model), bigloco.open_store(store), []
+    count = min(opened.facts.users, 1000)
+    likes, bought = (opened.relation(one).by_user.load(0, count) for one in ("likes", "purchases"))
+    for user in range(count):
+        pages = loaded.inputs.names(likes.slice(user, user + 1).indices)
+        items = loaded.items.names(bought.slice(user, user + 1).indices)
+        start = time.perf_counter()
+        loaded.recommend(pages, items=items)
+        times.append(time.perf_counter() - start)
+    return times
 
 
 @dataclass(frozen=True)
@@ -66,12 +96,12 @@ def map_of_scores(scores: np.ndarray, shown: sp.csr_matrix, truth: sp.csr_matrix
     return map_of_lists(np.take_along_axis(best, order, axis=1), truth)
 
 
-def lists_of(model: Path, users: Users, given: str) -> np.ndarray:
+def lists_of(model: Path, users: Users, given: str, **options) -> np.ndarray:
     """Our lists, with the purchases `given` as "items" or as "exclude"."""
     count = users.likes.shape[0]
     # An unknown page gives a row, and so a list, to a user without likes.
     likes = sp.hstack([users.likes, np.ones((count, 1))], "csr")
-    found = bigloco.recommend(model, likes, top=DEPTH, **{given: users.bought})
+    found = bigloco.recommend(model, likes, top=DEPTH, **{given: users.bought}, **options)
     rows, ranks, items = (
         np.array(found["recommendations"][name].to_pylist(), int)
         for name in ("user", "rank", "item")

@@ -68,12 +68,12 @@ def counted(bought, exponent):
     users = (lengths > 1) * np.maximum(lengths, 1) ** -exponent
     users *= lengths[lengths > 1].sum() / (users @ lengths)
     buyers = 3 + bought.sum(axis=0)
-    return users, np.outer(buyers**-0.75, buyers**-0.3)
+    return users, np.outer(buyers**-0.9, buyers**-0.3)
 
 
 def test_at_full_rank_the_terms_are_the_counts(books):
     history, bought = history_of(books[0], 256)
-    users, scale = counted(bought, 1.0)
+    users, scale = counted(bought, 0.7)
     assert_close(broad_term(history), bought.T * users @ bought * scale)
 
     users, scale = counted(bought, 0.5)
@@ -88,7 +88,7 @@ def test_at_full_rank_the_terms_are_the_counts(books):
 def test_a_low_rank_keeps_the_strong_directions(books):
     history, bought = history_of(books[0], 64)
     balance = (1 + bought.sum(axis=0)) ** -0.25
-    gram = (bought * balance).T * counted(bought, 1.0)[0] @ (bought * balance)
+    gram = (bought * balance).T * counted(bought, 0.7)[0] @ (bought * balance)
     np.testing.assert_allclose(history.strengths[0, :40], np.linalg.eigvalsh(gram)[:-41:-1], 0.05)
 
 

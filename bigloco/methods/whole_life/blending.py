@@ -169,6 +169,6 @@ def _choose(candidates: Candidates, length: int, cases: Cases) -> tuple[list[flo
 
 def _on_scale(trials: _Trials, weights: np.ndarray, model: np.ndarray) -> np.ndarray:
     mine, theirs = trials.slope(weights), trials.slope(model)
-    return weights * (
-        mine / theirs if mine > 0 and theirs > 0 else float(trials.spreads()[0]) or 1.0
-    )
+    # Without a true item among the candidates, the spread of likes is all there is to go by.
+    factor = mine / theirs if mine > 0 and theirs > 0 else float(trials.spreads()[0]) or 1.0
+    return np.asarray(weights * factor)

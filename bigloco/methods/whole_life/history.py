@@ -3,7 +3,7 @@
 Both stand for C, the number of users who bought each two items, in which a user with many purchases
 counts for less. With n an item's buyers, a purchase of i adds about
 
-    C[i, j] / ((3 + n[i])^0.75 · (3 + n[j])^0.3)
+    C[i, j] / ((3 + n[i])^0.9 · (3 + n[j])^0.3)
 
 to item j. The low-rank term has that whole ("broad"), and with its strongest directions evened out
 as an item-to-item ridge regression does ("sharp"). The sparse term has the few items whose count
@@ -27,7 +27,9 @@ from bigloco.training.data import Training
 #: For data too small to tune on, where only exact counts can be trusted.
 USUAL_WEIGHTS = "1:1,0,0,0,0.3,0.3,0,0,0.3"
 NEIGHBOURS = 16
-_SMOOTHING, _SOURCE_EXPONENT, _TARGET_EXPONENT = 3, -0.75, -0.3
+_SMOOTHING, _SOURCE_EXPONENT, _TARGET_EXPONENT = 3, -0.9, -0.3
+#: A user counts by their number of purchases to minus this power: in the low rank, and as votes.
+_FACTOR_USERS, _NEIGHBOUR_USERS = 0.7, 0.5
 #: Keeps the most popular items from taking all the directions.
 _BALANCE_EXPONENT = -0.25
 #: Up to this many items and purchases, twice the rank costs next to nothing.
@@ -68,9 +70,9 @@ def fit_history(
     values, neighbours = np.ones(1), Block.empty(count)
     if lengths.any():
         balance = (1 + buyers) ** _BALANCE_EXPONENT * (buyers > 0)
-        sides = (_user_weights(lengths, 1.0), balance)
+        sides = (_user_weights(lengths, _FACTOR_USERS), balance)
         values, factors = leading_directions(space, by_user, sides, rank, data.options.seed, target)
-        users = _user_weights(lengths, 0.5)
+        users = _user_weights(lengths, _NEIGHBOUR_USERS)
         totals = space.column_sums(by_user, 0, users * lengths)
         shares = totals / totals.sum(dtype=np.float64)
         linking = Linking(by_item, by_user, users, totals, shares, target)
@@ -91,7 +93,7 @@ def fit_history(
 
 def source_weights(buyers: np.ndarray) -> np.ndarray:
     """What an item's factors are multiplied by when it stands for a purchase."""
-    return np.power(_SMOOTHING + buyers, _SOURCE_EXPONENT - _TARGET_EXPONENT, dtype=np.float32)
+    return (_SMOOTHING + buyers).astype(np.float32) ** (_SOURCE_EXPONENT - _TARGET_EXPONENT)
 
 
 def _user_weights(lengths: np.ndarray, exponent: float) -> np.ndarray:
