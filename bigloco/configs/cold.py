@@ -47,7 +47,13 @@ class RefinedConfig(RegressedConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class LocoConfig(Decayed, RefinedConfig):
-    pass
+    dimensions: int | None = option(
+        int, "Keep only this many mixtures of the directions: those that predict best. 0 keeps all."
+    )
+    source_weights: str | None = option(str, "The weight of each source of pages, as in friends=2.")
+    friends_of_friends: float | None = option(
+        float, "The weight of what the likes of a user's friends predict.", high=100
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

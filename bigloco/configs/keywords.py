@@ -24,6 +24,9 @@ class MethodOptions(TypedDict, total=False):
     taper: float | None
     damping: float | None
     pooling: float | None
+    dimensions: int | None
+    source_weights: str | None
+    friends_of_friends: float | None
     purchase_rank: int | None
     purchase_weights: str | None
     feature_weight: float | None

@@ -35,6 +35,7 @@ def publish(
     writing.commit(msgspec.to_builtins(facts), purge=purge)
     run = {
         "model": target.url,
+        "timing": data.runtime.timing(),
         "plan": fitted.plan.describe(),
         "tuning_seconds": fitted.tuning_seconds,
         "fit_seconds": fitted.fit_seconds,

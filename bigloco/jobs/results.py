@@ -2,6 +2,8 @@
 
 from typing import Any, Literal, NotRequired, TypedDict
 
+from bigloco.runtime.timing import Timing
+
 
 class ModelSummary(TypedDict):
     """The main facts of a model. Each setting, and what its method reports, is also a key."""
@@ -35,6 +37,8 @@ class ModelSummary(TypedDict):
 class FitResult(ModelSummary):
     #: Memory, threads and scratch space.
     plan: dict[str, Any]
+    #: How long its steps took, and how much of that ran on one thread.
+    timing: Timing
     tuning_seconds: float
     fit_seconds: float
     #: The pass of the SVD that an interrupted run had reached, or 0.

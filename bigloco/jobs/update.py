@@ -13,6 +13,7 @@ from bigloco.linalg.plan import Needs, make_plan
 from bigloco.linalg.workspace import Workspace
 from bigloco.methods.cold.loco import equation_18
 from bigloco.methods.registry import method_named
+from bigloco.methods.whole_life.terms import add_terms, with_terms
 from bigloco.model.facts import ModelFacts
 from bigloco.model.storage import load_model, save_parts
 from bigloco.model.stored import StoredModel
@@ -20,6 +21,7 @@ from bigloco.runtime.executor import Resources, open_runtime
 from bigloco.runtime.location import PathLike
 from bigloco.runtime.progress import log
 from bigloco.scoring.scorer import scorer_bytes
+from bigloco.scoring.terms import dense
 from bigloco.store.snapshot import pinned, read_snapshot
 from bigloco.store.store import Store
 from bigloco.store.transaction import Transaction, transaction
@@ -114,11 +116,13 @@ def _update_in_place(old: StoredModel, data: Training, writing: Transaction) -> 
     assert facts.singular_values and facts.training_likes and facts.captured_energy
     rank = len(facts.singular_values)
     needs = Needs(store.items, rank, held=scorer_bytes(old) + 8 * store.items * rank)
+    needs = with_terms(needs, data, facts.settings.get("purchase_rank", 0))
     plan = make_plan(needs, data.runtime, "Updating this model")
     data = replace(data, runtime=replace(data.runtime, threads=plan.threads))
     model, space = load_model(old, moments=True), Workspace(data.runtime, plan)
     assert model.factors and model.moments and facts.weighting
-    step = Increment(model.factors, model.moments, facts.weighting, store.items)
+    factors, plain = model.factors, replace(model.factors, added=None, added_rows=None)
+    step = Increment(plain, model.moments, facts.weighting, store.items)
     del model
     step.add_changes(data, facts.trained_on.revision)
 
@@ -131,7 +135,7 @@ def _update_in_place(old: StoredModel, data: Training, writing: Transaction) -> 
         purchases=store.purchases,
         readings=store.readings,
         trained_on=store.version,
-        changed_users=step.changed,
+        changed_users=len(step.changed),
         growth=facts.growth + max(growth, step.users / facts.users),
         drift=facts.drift + growth * step.novelty(facts.captured_energy),
     )
@@ -140,9 +144,23 @@ def _update_in_place(old: StoredModel, data: Training, writing: Transaction) -> 
         sums = Sums(space, step.moments, np.array(facts.singular_values), buyers)
         items, bias = equation_18(sums, Regression.of(facts.settings)).item_side()
         fresh = replace(popular_model(data.store, buyers, facts.users), bias=bias)
-        save_parts(replace(fresh, moments=step.moments), writing, data.runtime)
-        writing.write("factors/items", items.read())
+        fresh = replace(fresh, factors=replace(factors, items=items), moments=step.moments)
+        fresh = add_terms(fresh, data, space, facts.settings)
+        assert fresh.factors and fresh.factors.items is not None
+        parts = save_parts(replace(fresh, factors=None), writing, data.runtime)
+        facts = msgspec.structs.replace(facts, parts=facts.parts | parts)
+        writing.write("factors/items", dense(fresh.factors.items))
+        if factors.added_rows is not None:
+            # What was predicted for a friend is free of their purchases only as those then stood.
+            stale = np.isin(factors.added_rows, step.changed)
+            writing.write("factors/added_rows", np.where(stale, np.int32(-1), factors.added_rows))
         writing.copy(data.store.stored_ids("items").arrays("items"), data.runtime)
-        writing.carry_over([name for name in old.snapshot.arrays() if name not in writing.arrays])
+        writing.carry_over(
+            [
+                name
+                for name in old.snapshot.arrays()
+                if name not in writing.arrays and not name.startswith("history/")
+            ]
+        )
         writing.commit(msgspec.to_builtins(facts))
     return facts

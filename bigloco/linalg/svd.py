@@ -1,54 +1,48 @@
-"""Blocked randomized SVD (Halko, Martinsson and Tropp, 2011), with shifts (Feng et al., 2024).
+"""The truncated SVD of a stored matrix: passes of `Subspace` until `Stopping` ends them."""
 
-For A = diag(r) · M · diag(c), each pass forms Y = AᵀAQ in one read of M, and then makes
-Y − shift · Q orthonormal through its small Gram matrix. Both panels are as long as A is wide, so
-callers pass whichever of a matrix and its transpose has fewer columns.
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypedDict
 
-To keep weights out of the inner loop, the panels hold diag(c) · Q and diag(c)⁻¹ · Y.
-"""
-
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
-
+import msgspec
 import numpy as np
 
-from bigloco.kernels.products import fill_noise
 from bigloco.linalg.checkpoint import Checkpoint
 from bigloco.linalg.panel import Panel, Rows
-from bigloco.linalg.workspace import Workspace
+from bigloco.linalg.small import safe_inverse as safe_inverse
+from bigloco.linalg.small import whitener as whitener
+from bigloco.linalg.stopping import FEWEST_PASSES, USUAL_TOLERANCE, Progress, Stopping
+from bigloco.linalg.subspace import Step, Subspace
 from bigloco.runtime.progress import log
-from bigloco.store.matrix import Matrix
 
-MOST_PASSES = 30
-#: In float32, an eigenvalue of AᵀA below this share of the largest is rounding noise.
-_NOISE = 1e-7
 #: Up to this many operations, a step is so quick that precision costs nothing.
 _CHEAP = 1e9
-_USUAL_TOLERANCE, _FINE_TOLERANCE = 1e-2, 1e-6
-#: By default, only the fine tolerance ends a run before this many passes, since early gains
-#: mislead, or while its passes have cost next to nothing.
-_FEWEST_PASSES = 5
 #: Each pass's shift, as a share of the smallest length that the pass before gave to a unit vector;
 #: the last share repeats. After pass 1, that length is the level of the bulk of the spectrum.
 _SHIFTS = (0.0, 1.0, 0.7, 0.5)
+#: A start is completed if rows that it lacks hold more than this share of its image's energy.
+_MOST_MISSING = 1e-4
 
 
-@dataclass(frozen=True)
-class Start:
+class Start(NamedTuple):
     """Singular values and right vectors of nearly the same matrix, to go on from."""
 
     values: np.ndarray
     vectors: Panel
+    #: Whether they were chosen for what they predict, so that passes must not change their span.
+    chosen: bool = False
+
+
+class Convergence(TypedDict):
+    passes: int
+    converged: bool
+    last_change: float
+    tolerance: float
 
 
 @dataclass(frozen=True)
 class Iteration:
-    """When to stop: once a pass adds less than `tolerance` to the sum of squared values."""
-
     seed: int
-    tolerance: float | None
-    most_passes: int
+    stopping: Stopping
     #: Names the data and weights, for checkpoints; None keeps none.
     key: str | None = None
     start: Start | None = None
@@ -66,8 +60,10 @@ class Decomposition:
     probe: Panel
     image: Rows
     rotation: np.ndarray
-    report: dict[str, Any]
-    resumed_after_pass: int
+    #: The Gram matrix of Q · rotation.
+    overlap: np.ndarray
+    report: Convergence
+    resumed_after_pass: int = 0
 
 
 def probe_columns(rank: int, length: int) -> int:
@@ -76,179 +72,107 @@ def probe_columns(rank: int, length: int) -> int:
     return length if length <= max(wanted, 128) else wanted
 
 
-def safe_inverse(weights: np.ndarray) -> np.ndarray:
-    """1 / weights, with 0 where that would overflow."""
-    return np.divide(1, weights, out=np.zeros_like(weights), where=np.abs(weights) > 1e-37)
-
-
-def inverse_lengths(squares: np.ndarray) -> np.ndarray:
-    """1 / √squares, with 0 for a length too small for float32 to square its inverse."""
-    return safe_inverse(np.sqrt(squares) * (squares > 1e-30))
+def free_passes(entries: int, length: int, columns: int) -> float:
+    """How many passes take next to no time. With more than a few, a start would only do harm."""
+    return 2 * _CHEAP // (columns * (entries + length * columns + 10 * columns**2))
 
 
 def randomized_svd(
-    space: Workspace,
-    matrix: Matrix,
-    weights: tuple[np.ndarray, np.ndarray],
-    rank: int,
-    iteration: Iteration,
-    *,
-    left: bool,
+    subspace: Subspace, rank: int, iteration: Iteration, *, left: bool, columns: int | None = None
 ) -> Decomposition:
-    """Up to `rank` singular values of `matrix`, scaled by its (row, column) `weights`."""
-    length = matrix.columns
-    columns = probe_columns(rank, length)
-    row_scale, column_scale = space.share(weights[0] ** 2), space.share(weights[1])
-    tolerance = iteration.tolerance or _USUAL_TOLERANCE
-    free_passes = 2 * _CHEAP // (columns * (matrix.entries + length * columns + 10 * columns**2))
-    fewest = 0 if iteration.tolerance else max(_FEWEST_PASSES, free_passes)
-    # A small problem is solved closely, and a start would only narrow it.
-    start = None if free_passes > _FEWEST_PASSES or columns == length else iteration.start
-    columns, head_start = (start.vectors.columns, _FEWEST_PASSES) if start else (columns, 0)
-    key = f"{iteration.key}-{rank}-{head_start}"
-    checkpoint = Checkpoint(space, key) if iteration.key else None
+    """Up to `rank` singular values, found among `columns` vectors; by default a few more."""
+    space, length, start = subspace.space, subspace.length, iteration.start
+    columns = start.vectors.columns if start else columns or probe_columns(rank, length)
+    space.preload(subspace.matrix)
+    if start and start.chosen:
+        return _within_span(subspace, start, left)
+    free = free_passes(subspace.matrix.entries, length, columns)
+    fewest = (
+        0
+        if start
+        else max(iteration.stopping.fewest_passes, free * (not iteration.stopping.tolerance))
+    )
+    stopping, head_start = (
+        replace(iteration.stopping, fewest_passes=fewest),
+        FEWEST_PASSES * bool(start),
+    )
+    checkpoint = (
+        Checkpoint(space, f"{iteration.key}-{rank}-{head_start}") if iteration.key else None
+    )
 
-    space.preload(matrix)
     if checkpoint and (saved := checkpoint.load()):
-        probe, state = saved
-        log.info(f"Resuming after pass {state['passes']}.")
+        probe, before = saved[0], msgspec.convert(saved[1], Progress)
+        log.info(f"Resuming after pass {before.passes}.")
+    elif start:
+        energy = float(np.square(start.values[:rank]).sum())
+        probe, before = subspace.scaled(start.vectors), Progress(energy=energy)
     else:
-        probe, state = space.panel(length, columns), {"passes": 0, "energy": 0.0, "floor": 0.0}
-        if start:
-            state["energy"] = float(np.square(start.values[:rank]).sum())
-            space.map_tiles(scale_rows, length, [start.vectors, column_scale], [probe])
-        else:
-            sizes = space.share(weights[1] * _emphasis(space, matrix, weights, columns))
-            space.map_tiles(partial(_noise, iteration.seed, columns), length, [sizes], [probe])
-    resumed = state["passes"]
+        probe, before = subspace.noise(columns, iteration.seed), Progress()
+    resumed = before.passes
 
     while True:
-        number = state["passes"] + 1
-        age = number + head_start
-        image = space.sandwich(matrix, row_scale, matrix, probe, f"SVD pass {number}")
-        inputs = [probe, image, column_scale]
+        age = before.passes + 1 + head_start
+        image = subspace.image(probe, f"SVD pass {before.passes + 1}")
         # Until the columns are nearly orthogonal, their Gram matrix needs float64.
-        kind = np.float64 if age <= 2 or length * columns**2 < _CHEAP else np.float32
-        shift = np.float32(state["floor"] * _SHIFTS[min(age - 1, len(_SHIFTS) - 1)])
-        (gram,) = space.map_tiles(partial(_shifted_gram, shift, kind), length, inputs)
-        squares, directions = _descending_eigh(gram)
-        lengths = np.sqrt(np.maximum(squares, max(squares[0] * _NOISE**2, 1e-60)))
-        energy = float((lengths[:rank] + shift).sum()) if age > 1 else 0.0
-        change = abs(energy - state["energy"]) / energy if energy else 1.0
-        log.info(f"SVD pass {number}" + (f": energy changed by {change:.2g}" if age > 2 else ""))
-        enough = tolerance if age >= fewest else _FINE_TOLERANCE
-        if change <= enough or number >= iteration.most_passes:
+        rough = age <= 2 and not subspace.locked
+        kind = np.float64 if rough or length * columns**2 < _CHEAP else np.float32
+        shift = np.float32(before.floor * _SHIFTS[min(age, len(_SHIFTS)) - 1])
+        step = subspace.measure(probe, image, shift, kind)
+        now = _progress(before, step, rank, age > 1, columns == length, left)
+        change = now.change_since(before)
+        log.info(f"SVD pass {now.passes}" + f": energy changed by {change:.2g}" * (age > 2))
+        if stopping.is_done(now, before) and not (
+            start and now.passes == 1 and subspace.missing_share(probe, image) > _MOST_MISSING
+        ):
             break
-        probe = space.successor(probe, columns)
-        step = partial(_next_probe, shift, (directions / lengths).astype(np.float32))
-        space.map_tiles(step, length, inputs, [probe])
-        del inputs, image
-        floor = float(lengths[-1] + shift) if columns < length else 0.0
-        state = {"passes": number, "energy": energy, "floor": floor}
+        probe, before = subspace.advance(probe, image, step), now
+        del image
         if checkpoint:
-            checkpoint.save(probe, state)
+            checkpoint.save(probe, msgspec.to_builtins(now))
 
-    overlap, projected = space.map_tiles(partial(_final_grams, kind), length, inputs)
-    projected = (projected + projected.T) / 2
-    image_gram = gram + 2.0 * shift * projected - float(shift) ** 2 * overlap
-    squares, rotation = _extract(overlap, projected, image_gram if left else None)
-    converged = change <= tolerance
-    if not converged:
+    if not (converged := stopping.is_settled(now, before)):
         log.warning(
-            f"The SVD stopped at --max-passes {number}, with its energy still changing by "
+            f"The SVD stopped at --max-passes {now.passes}, with its energy still changing by "
             f"{change:.2g}."
         )
-    report = {
-        "passes": number,
-        "converged": converged,
-        "last_change": change,
-        "tolerance": tolerance,
-    }
-    return Decomposition(np.sqrt(squares[:rank]), probe, image, rotation[:, :rank], report, resumed)
-
-
-def _emphasis(
-    space: Workspace, matrix: Matrix, weights: tuple[np.ndarray, np.ndarray], columns: int
-) -> np.ndarray:
-    """Scales noise to columns of about unit length, larger where AᵀA's diagonal is: a free pass."""
-    diagonal = space.column_sums(matrix, 2, weights[0] ** 2) * weights[1] ** 2
-    enough = np.partition(diagonal, -columns)[-columns]
-    sizes = (np.minimum(diagonal, enough) / enough) ** 2 if enough else np.sign(diagonal)
-    return sizes * np.sqrt(3 / max(np.square(sizes).sum(), 1))
-
-
-def _descending_eigh(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Signs are fixed by a smooth rule, so that rounding does not flip a vector."""
-    values, vectors = np.linalg.eigh(matrix)
-    vectors *= np.where(np.cos(np.arange(len(vectors))) @ vectors < 0, -1, 1)
-    return values[::-1], vectors[:, ::-1]
-
-
-def whitener(gram: np.ndarray, floor: float) -> np.ndarray:
-    """W with Wᵀ · gram · W = I, less the directions below `floor` times the largest."""
-    values, vectors = _descending_eigh(gram)
-    real = values > max(values[:1].sum() * floor, 0)
-    return vectors[:, real] / np.sqrt(values[real])
-
-
-def _extract(
-    overlap: np.ndarray, projected: np.ndarray, image_gram: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Rayleigh-Ritz, from QᵀQ, QᵀY and, for the left vectors, YᵀY."""
-    drift = overlap - np.eye(len(overlap))
-    # For a nearly orthonormal Q, the first terms of the series spare an eigenproblem.
-    basis = (
-        np.eye(len(overlap)) - drift / 2 if np.abs(drift).max() < 1e-4 else whitener(overlap, 1e-4)
+    squares, rotation, overlap = subspace.extract(probe, image, step, kind, left)
+    report = Convergence(
+        passes=now.passes,
+        converged=converged,
+        last_change=change,
+        tolerance=stopping.tolerance or USUAL_TOLERANCE,
     )
-    squares, vectors = _descending_eigh(basis.T @ projected @ basis)
-    real = squares > max(squares[:1].sum() * _NOISE, 0)
-    squares, rotation = squares[real], basis @ vectors[:, real]
-    if image_gram is None:
-        return squares, rotation
-    rotation /= np.sqrt(squares)
-    squares, vectors = _descending_eigh(rotation.T @ image_gram @ rotation)
-    return np.maximum(squares, 0), rotation @ vectors
+    return Decomposition(
+        np.sqrt(squares[:rank]),
+        probe,
+        image,
+        rotation[:, :rank],
+        overlap[:rank, :rank],
+        report,
+        resumed,
+    )
 
 
-def scale_rows(first: int, tile: np.ndarray, scale: np.ndarray) -> list[np.ndarray]:
-    tile *= scale[:, None]
-    return [tile]
+def _progress(
+    before: Progress, step: Step, rank: int, is_scaled: bool, is_whole: bool, left: bool
+) -> Progress:
+    """The first pass from noise, which is not `is_scaled`, says nothing of singular values."""
+    lengths, explained = step.lengths[:rank], 0.0
+    if is_scaled and step.reach is not None:
+        explained = float(np.square(step.reach[:rank]).sum(axis=1) @ (lengths ** (left - 1.0)))
+    floor = 0.0 if is_whole else float(step.lengths[-1])
+    return Progress(before.passes + 1, float(lengths.sum()) * is_scaled, floor, explained)
 
 
-def _noise(seed: int, columns: int, first: int, scale: np.ndarray) -> list[np.ndarray]:
-    tile = np.empty((len(scale), columns), np.float32)
-    fill_noise(tile, first, seed)
-    return scale_rows(first, tile, scale)
-
-
-def _shifted(
-    shift: np.float32, probe: np.ndarray, image: np.ndarray, scale: np.ndarray
-) -> np.ndarray:
-    """Y − shift · Q, written over `image`."""
-    image *= scale[:, None]
-    if shift:
-        probe *= (shift * safe_inverse(scale))[:, None]
-        image -= probe
-    return image
-
-
-def _shifted_gram(
-    shift: np.float32, kind: type, first: int, *tiles: np.ndarray
-) -> list[np.ndarray]:
-    moved: np.ndarray = _shifted(shift, *tiles).astype(kind, copy=False)
-    return [moved.T @ moved]
-
-
-def _next_probe(
-    shift: np.float32, step: np.ndarray, first: int, *tiles: np.ndarray
-) -> list[np.ndarray]:
-    out = _shifted(shift, *tiles) @ step
-    out *= tiles[2][:, None]
-    return [out]
-
-
-def _final_grams(
-    kind: type, first: int, probe: np.ndarray, image: np.ndarray, scale: np.ndarray
-) -> list[np.ndarray]:
-    plain: np.ndarray = (probe * safe_inverse(scale)[:, None]).astype(kind, copy=False)
-    return [plain.T @ plain, probe.astype(kind, copy=False).T @ image.astype(kind, copy=False)]
+def _within_span(subspace: Subspace, start: Start, left: bool) -> Decomposition:
+    """The best vectors in the start's span, once the rows that it lacks are filled in."""
+    probe, passes = subspace.scaled(start.vectors), 1
+    image = subspace.image(probe, "SVD pass 1")
+    if subspace.missing_share(probe, image) > _MOST_MISSING:
+        probe, passes = subspace.fill_in(probe, image, start.values**2), 2
+        del image
+        image = subspace.image(probe, "SVD pass 2")
+    step = subspace.measure(probe, image, np.float32(0), np.float32) if left else None
+    squares, rotation, overlap = subspace.extract(probe, image, step, np.float32, left)
+    report = Convergence(passes=passes, converged=True, last_change=0.0, tolerance=USUAL_TOLERANCE)
+    return Decomposition(np.sqrt(squares), probe, image, rotation, overlap, report)

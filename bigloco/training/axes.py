@@ -23,6 +23,8 @@ class Axis:
     reach: int = 1
     #: Whether it changes what the penalty means, and so stays plain once a penalty is given.
     refines: bool = False
+    #: By how many standard errors a step must gain.
+    caution: float = 0.5
 
 
 def penalty_axis(data: Training, weighting: str, for_unit_rows: float = 3.0) -> Axis:

@@ -1,213 +1,251 @@
-"""V, the leading right singular vectors of the weighted likes, and what follows from it."""
+"""V, the leading right singular vectors of the weighted likes, and the sums that follow from it."""
 
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
 from bigloco.configs.common import Iterated
-from bigloco.linalg.panel import Panel
+from bigloco.linalg.panel import Panel, Rows
 from bigloco.linalg.plan import Needs
+from bigloco.linalg.small import safe_inverse, side_by_side
+from bigloco.linalg.stopping import FEWEST_PASSES, MOST_PASSES, Stopping
+from bigloco.linalg.subspace import Locked, Subspace, scale_rows
 from bigloco.linalg.svd import (
-    MOST_PASSES,
+    Decomposition,
     Iteration,
     Start,
+    free_passes,
     probe_columns,
     randomized_svd,
-    safe_inverse,
-    scale_rows,
 )
 from bigloco.linalg.workspace import Workspace
 from bigloco.model.facts import Report
-from bigloco.model.model import Factors, Moments
-from bigloco.store.store import Relation
+from bigloco.model.model import Factors
 from bigloco.training.data import Training
-from bigloco.training.recency import Recency
 from bigloco.training.weights import Weights, dense_pages, factors_from_users, long_side, page_sums
+
+#: The SVD watches how much it explains of this many random mixtures of items.
+_MIXTURES = 16
 
 
 def iteration_of(data: Training, config: Iterated, key: str | None = None) -> Iteration:
-    most_passes = config.max_passes or MOST_PASSES
-    return Iteration(config.seed, config.tolerance, most_passes, key, data.start)
+    stopping = Stopping(
+        config.tolerance, config.max_passes or MOST_PASSES, 0 if config.tolerance else FEWEST_PASSES
+    )
+    return Iteration(config.seed, stopping, key, data.start)
 
 
 def basis_needs(data: Training, config: Iterated, rank: int) -> Needs:
     short, items = long_side(data).columns, data.count("items")
     columns = probe_columns(rank, short)
     return Needs(
-        panel_rows=2 * short + 2 * items + data.is_wide * dense_pages(data),
+        panel_rows=2 * short
+        + 2 * items
+        + data.is_wide * dense_pages(data)
+        + short * _MIXTURES // columns,
         columns=columns,
         task_rows=short + max(short, items),
         data=long_side(data).nbytes + data.purchases.by_user.nbytes,
         held=108 * columns**2,
-        passes=iteration_of(data, config).most_passes + 2,
+        passes=(config.max_passes or MOST_PASSES) + 2,
     )
 
 
 class Basis:
-    """Holds two panels as long as the shorter side of X, and nothing as long as the longer."""
+    """Holds two panels as long as the shorter side of X, and nothing as long as the longer.
+
+    One that extends an `earlier` basis keeps its directions as they are, and only seeks more.
+    """
 
     def __init__(
-        self, data: Training, config: Iterated, space: Workspace, weights: Weights, rank: int
+        self,
+        data: Training,
+        config: Iterated,
+        space: Workspace,
+        weights: Weights,
+        rank: int,
+        earlier: "Basis | None" = None,
     ) -> None:
-        self._data, self._space, self._weights = data, space, weights
+        self.data, self.space, self.weights = data, space, weights
         sides = (weights.pages, weights.likers) if data.is_wide else (weights.likers, weights.pages)
-        iteration = iteration_of(data, config, data.key)
-        svd = randomized_svd(space, long_side(data), sides, rank, iteration, left=data.is_wide)
-        self.values, self._report, self.rank = svd.values, svd.report, len(svd.values)
-        self.resumed_after_pass = svd.resumed_after_pass
-        rotation, length = svd.rotation.astype(np.float32), svd.probe.rows
-        #: diag(pages) · V, or for wide data diag(likers) · T, where V = XᵀT.
-        self._table = space.successor(svd.probe, self.rank)
-        self._embeddings: Panel | None = None
-        if data.is_wide:
-            self._embeddings = (
-                space.successor(svd.image, self.rank)
-                if isinstance(svd.image, Panel)
-                else space.panel(length, self.rank)
-            )
-            inputs = [svd.probe, svd.image, space.share(weights.likers)]
-            (self._sums,) = space.map_tiles(
-                partial(_rotate_both, rotation), length, inputs, [self._table, self._embeddings]
-            )
-        else:
-            totals = page_sums(data, space, 1, weights.likers)
-            (self._sums,) = space.map_tiles(
-                partial(_rotate, rotation), length, [svd.probe, space.share(totals)], [self._table]
-            )
+        self._scale = sides[1]
+        iteration, known = iteration_of(data, config, data.key), earlier.rank if earlier else 0
+        subspace = Subspace(space, long_side(data), sides)
+        if earlier:
+            subspace.locked = Locked(earlier.table, earlier._overlap, earlier.values[0] ** 2)
+            key = iteration.key and f"{iteration.key}-after-{known}"
+            stopping = Stopping(np.inf, iteration.stopping.most_passes, earlier._later_passes)
+            iteration = replace(iteration, key=key, stopping=stopping)
+        elif not config.tolerance and not data.start:
+            subspace.target = self._target(config.seed)
+        columns = rank - known if earlier else None
+        svd = randomized_svd(subspace, rank - known, iteration, left=data.is_wide, columns=columns)
+        self.convergence, self.resumed_after_pass = svd.report, svd.resumed_after_pass
+        self.values: np.ndarray = np.append(earlier.values if earlier else [], svd.values)
+        self.rank: int = len(self.values)
+        # With the strongest directions out of the way, the later ones settle sooner.
+        self._later_passes: int = (
+            earlier._later_passes if earlier else int(np.clip(svd.report["passes"] - 1, 4, 9))
+        )
+        self._join(svd, earlier)
 
-    def report(self, rank: int) -> Report:
-        """What a model with the first `rank` directions tells of them."""
-        values = self.values[:rank]
+    def _join(self, svd: Decomposition, earlier: "Basis | None") -> None:
+        space, length, is_wide = self.space, svd.probe.rows, self.data.is_wide
+
+        def room(panel: Rows) -> Panel:
+            if isinstance(panel, Panel) and not earlier:
+                return space.successor(panel, self.rank)
+            return space.panel(length, self.rank)
+
+        #: diag(pages) · V, or for wide data diag(likers) · T, where V = XᵀT.
+        self.table: Panel = room(svd.probe)
+        self._embeddings: Panel | None = room(svd.image) if is_wide else None
+        outputs = [self.table, *([self._embeddings] if self._embeddings else [])]
+        inputs = [svd.probe, svd.image, space.share(self._scale if is_wide else self._page_totals)]
+        if earlier:
+            inputs += [earlier.table, *([earlier.embeddings()] if is_wide else [])]
+        rotate = partial(_rotate_both if is_wide else _rotate, svd.rotation.astype(np.float32))
+        sums, *corner = space.map_tiles(rotate, length, inputs, outputs)
+        #: EᵀE and Eᵀ1 for E = XV. The last pass made each extension's own block diagonal.
+        self._gram: np.ndarray = np.diag(svd.values**2)
+        self._sums: np.ndarray = sums
+        self._overlap: np.ndarray = svd.overlap
+        if earlier:
+            across = corner[0] if is_wide else corner[0] @ svd.rotation
+            self._gram = side_by_side(earlier._gram, across, self._gram)
+            self._sums = np.append(earlier._sums, sums)
+            self._overlap = side_by_side(earlier._overlap, 0 * across, svd.overlap)
+
+    @cached_property
+    def _page_totals(self) -> np.ndarray:
+        return page_sums(self.data, self.space, 1, self.weights.likers)
+
+    def _target(self, seed: int) -> Rows:
+        """Mixtures of R's centred columns or, where pages are the short side, Xᵀ times those."""
+        data, space, weights = self.data, self.space, self.weights
+        mixtures = np.random.default_rng([seed, 6]).standard_normal(
+            (data.count("items"), _MIXTURES)
+        )
+        totals = space.column_sums(data.purchases.by_user, 1, weights.buyers)
+        means = (totals @ mixtures / data.warm.sum()).astype(np.float32)
+        panel = space.transform(space.share(mixtures), len(mixtures), np.eye(_MIXTURES))
+        if data.is_wide:
+            mixed: Rows = space.multiply(data.purchases.by_user, panel, weights.buyers)
+            sums, scale = data.warm, data.warm
+        else:
+            both = space.share(weights.buyers * weights.likers)
+            mixed = space.sandwich(
+                data.likes.by_user, both, data.purchases.by_user, panel, "Mixing"
+            )
+            sums, scale = self._page_totals, weights.pages
+        target = space.panel(len(scale), _MIXTURES)
+        inputs = [mixed, space.share(sums), space.share(scale)]
+        space.map_tiles(partial(_centred, means), target.rows, inputs, [target])
+        return target
+
+    def report(self, values: np.ndarray) -> Report:
+        """What a model whose directions have these singular values tells of them."""
         return Report(
             singular_values=values.tolist(),
-            captured_energy=float((values**2).sum() / self._weights.energy),
-            training_likes=self._weights.likes,
-            **self._report,
+            captured_energy=float((values**2).sum() / self.weights.energy),
+            training_likes=self.weights.likes,
+            **self.convergence,
         )
 
-    def start_for(self, rank: int) -> Start | None:
-        """The leading vectors on the short side, in scratch, where they take no room in a plan."""
-        if rank > self.rank:
-            return None
-        columns = min(probe_columns(rank, self._table.rows), self.rank)
-        if self._data.is_wide:
-            source, scale = self.embeddings(), 1 / self.values[:columns]
-        else:
-            source, scale = self._pages, np.ones(columns)
-        vectors = self._space.panel(source.rows, columns, in_scratch=True)
-        self._space.map_tiles(partial(scale_columns, scale), source.rows, [source], [vectors])
-        return Start(self.values, vectors)
+    def gram(self) -> np.ndarray:
+        """EᵀE for E = [XV, 1]."""
+        users = np.array([[self.data.warm.sum()]])
+        return side_by_side(self._gram, self._sums[:, None], users)
 
     def embeddings(self) -> Panel:
         """XV, with a row for every user of the store."""
         if self._embeddings is None:
-            self._embeddings = self._space.multiply(
-                self._data.likes.by_user, self._table, self._weights.likers
-            )
+            likes = self.data.likes.by_user
+            self._embeddings = self.space.multiply(likes, self.table, self.weights.likers)
         return self._embeddings
 
-    def cross(self, features: Panel, purchases: Relation | None = None) -> Panel:
-        """RᵀE, for features with a row for every user."""
-        by_item = (purchases or self._data.purchases).by_column
-        return self._space.multiply(by_item, features, column_scale=self._weights.buyers)
+    @property
+    def has_embeddings(self) -> bool:
+        return self._embeddings is not None
 
-    def totals(self, purchases: Relation | None = None) -> np.ndarray:
-        by_user = (purchases or self._data.purchases).by_user
-        return self._space.column_sums(by_user, 1, self._weights.buyers)
+    def start_for(self, rank: int, chosen: np.ndarray | None = None) -> Start | None:
+        """The leading vectors on the short side, or the `chosen` mixtures of them.
 
-    def gram(self) -> np.ndarray:
-        """EᵀE for E = [XV, 1]. The last pass made VᵀXᵀXV diagonal."""
-        gram = np.diag(np.append(self.values**2, self._data.warm.sum()))
-        gram[-1, :-1] = gram[:-1, -1] = self._sums
-        return gram
-
-    def _weighted_gram(self, users: np.ndarray) -> np.ndarray:
-        """Eᵀ · diag(users) · E."""
-        data, space, gram = (
-            self._data,
-            self._space,
-            np.full((self.rank + 1,) * 2, users.sum(dtype=float)),
-        )
-        if self._embeddings is not None:
-            inputs = [self._embeddings, space.share(users)]
-            block, sums = space.map_tiles(_weighted_products, self._embeddings.rows, inputs)
-        else:
-            likes, likers = data.likes.by_user, self._weights.likers
-            image = space.sandwich(
-                likes, space.share(users * likers**2), likes, self._table, "Weighing"
+        They go to scratch, where they take no room in a plan.
+        """
+        length, is_wide = self.table.rows, self.data.is_wide
+        columns = min(probe_columns(rank, length), self.rank)
+        source, scale, values = self.table, safe_inverse(self._scale), self.values
+        if chosen is not None:
+            values = np.sqrt(
+                np.diagonal(chosen.T @ self._gram[: len(chosen), : len(chosen)] @ chosen)
             )
-            totals = space.share(page_sums(data, space, 1, users * likers))
-            block, sums = space.map_tiles(_products, self._table.rows, [self._table, image, totals])
-        gram[:-1, :-1], gram[-1, :-1], gram[:-1, -1] = (block + block.T) / 2, sums, sums
-        return gram
-
-    def moments(self, recency: Recency | None = None) -> Moments:
-        data, space, weights = self._data, self._space, self._weights
-        purchases = recency.purchases if recency else data.purchases
-        gram = self._weighted_gram(recency.users) if recency else self.gram()
-        if self._embeddings is not None:
-            return Moments(gram, self.cross(self._embeddings, purchases), self.totals(purchases))
-        scale = space.share(weights.buyers * weights.likers)
-        cross = space.sandwich(
-            purchases.by_user, scale, data.likes.by_user, self._table, "Regressing"
+            mixing = chosen * (values if is_wide else 1)
+        elif rank > self.rank or columns == length or self._is_small(columns):
+            return None
+        elif is_wide:
+            source, scale, mixing = self.embeddings(), np.ones(length), 1 / values[:columns]
+        else:
+            mixing = np.ones(columns)
+        vectors = self.space.panel(length, mixing.shape[-1], in_scratch=True)
+        self.space.map_tiles(
+            partial(_mixed, mixing), length, [source, self.space.share(scale)], [vectors]
         )
-        if not isinstance(cross, Panel):
-            cross = space.transform(cross, data.count("items"), np.eye(self.rank))
-        return Moments(gram, cross, self.totals(purchases))
+        return Start(values, vectors, chosen is not None)
 
-    @cached_property
-    def _pages(self) -> Panel:
-        """V itself, where pages are the short side."""
-        pages, space = self._space.panel(*self._table.shape), self._space
-        inverse = space.share(safe_inverse(self._weights.pages))
-        space.map_tiles(scale_rows, pages.rows, [self._table, inverse], [pages])
-        return pages
+    def _is_small(self, columns: int) -> bool:
+        return free_passes(long_side(self.data).entries, self.table.rows, columns) > FEWEST_PASSES
 
-    @cached_property
-    def _factors(self) -> Factors:
-        if self._data.is_wide:
-            return factors_from_users(self._data, self._space, self._weights, self._table)
-        return Factors(self._weights.weighting, self._pages)
-
-    def factors(self, stretch: np.ndarray | None = None) -> Factors:
-        """The page side of a model: V, or its first columns, each multiplied by its `stretch`."""
-        whole = self._factors
-        if stretch is None or np.array_equal(stretch, np.ones(self.rank)):
-            return whole
-        tables = {name: getattr(whole, name) for name in ("pages", "by_liker")}
-        cut: dict[str, Any] = {
-            name: self._space.transform(table, table.rows, np.diag(stretch))
-            for name, table in tables.items()
-            if table
-        }
-        return replace(whole, **cut)
+    def factors(self, mixing: np.ndarray | None = None) -> Factors:
+        """The page side of a model: V, times a matrix or with a factor for each leading column."""
+        space, table = self.space, self.table
+        is_plain = mixing is None or np.array_equal(mixing, np.ones(self.rank))
+        if self.data.is_wide and is_plain:
+            return factors_from_users(self.data, space, self.weights, table)
+        mixing = np.ones(self.rank) if mixing is None else mixing
+        scale = np.ones(table.rows) if self.data.is_wide else safe_inverse(self.weights.pages)
+        mixed = space.panel(table.rows, mixing.shape[-1])
+        space.map_tiles(partial(_mixed, mixing), table.rows, [table, space.share(scale)], [mixed])
+        if self.data.is_wide:
+            return factors_from_users(self.data, space, self.weights, mixed)
+        return Factors(self.weights.weighting, mixed)
 
 
-def scale_columns(scale: np.ndarray, first: int, tile: np.ndarray) -> list[np.ndarray]:
-    return [tile[:, : len(scale)] * scale.astype(np.float32)]
+def mixed(rows: np.ndarray, mixing: np.ndarray) -> np.ndarray:
+    """The leading columns of `rows` times a matrix, or each times a factor."""
+    leading, mixing = rows[:, : len(mixing)], mixing.astype(np.float32)
+    product: np.ndarray = leading * mixing if mixing.ndim == 1 else leading @ mixing
+    return product
 
 
-def _products(
-    first: int, table: np.ndarray, image: np.ndarray, totals: np.ndarray
+def _mixed(mixing: np.ndarray, first: int, tile: np.ndarray, scale: np.ndarray) -> list[np.ndarray]:
+    return scale_rows(first, mixed(tile, mixing), scale)
+
+
+def _centred(
+    means: np.ndarray, first: int, tile: np.ndarray, sums: np.ndarray, scale: np.ndarray
 ) -> list[np.ndarray]:
-    return [table.T @ image, totals @ table]
-
-
-def _weighted_products(first: int, embeddings: np.ndarray, users: np.ndarray) -> list[np.ndarray]:
-    return _products(first, embeddings, embeddings * users[:, None], users)
+    return scale_rows(first, tile - sums[:, None] * means, scale)
 
 
 def _rotate(
-    rotation: np.ndarray, first: int, probe: np.ndarray, totals: np.ndarray
-) -> list[np.ndarray]:
+    rotation: np.ndarray, first: int, probe: np.ndarray, image: np.ndarray, totals: np.ndarray,
+    earlier: np.ndarray | None = None,
+) -> list[np.ndarray]:  # fmt: skip
     table = probe @ rotation
-    return [table, totals @ table]
+    if earlier is None:
+        return [table, totals @ table]
+    return [np.hstack([earlier, table]), totals @ table, earlier.T @ image]
 
 
 def _rotate_both(
-    rotation: np.ndarray, first: int, probe: np.ndarray, image: np.ndarray, scale: np.ndarray
-) -> list[np.ndarray]:
-    (embeddings,) = scale_rows(first, image @ rotation, scale)
-    return [probe @ rotation, embeddings, np.ones(len(scale), np.float32) @ embeddings]
+    rotation: np.ndarray, first: int, probe: np.ndarray, image: np.ndarray, scale: np.ndarray,
+    *earlier: np.ndarray,
+) -> list[np.ndarray]:  # fmt: skip
+    table, (embeddings,) = probe @ rotation, scale_rows(first, image @ rotation, scale)
+    sums = np.ones(len(scale), np.float32) @ embeddings
+    if not earlier:
+        return [table, embeddings, sums]
+    joined = (np.hstack(pair) for pair in zip(earlier, (table, embeddings), strict=True))
+    return [*joined, sums, earlier[1].T @ embeddings]

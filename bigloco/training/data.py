@@ -11,6 +11,7 @@ import numpy as np
 from bigloco.configs.registry import Options
 from bigloco.kernels.block import Block
 from bigloco.linalg.svd import Start
+from bigloco.model.facts import Settings
 from bigloco.model.model import Inputs
 from bigloco.runtime.executor import Runtime
 from bigloco.runtime.shared import Memo
@@ -19,6 +20,15 @@ from bigloco.store.matrix import Matrix
 from bigloco.store.store import Relation, Store
 from bigloco.store.wanted import rating_line, wanted
 from bigloco.training.filters import Columns, PairSet, Rule
+
+
+def filled_rows(matrix: Matrix) -> np.ndarray:
+    """Whether each row has an entry, in a byte for each."""
+    if matrix.keep:
+        parts = [block.counts > 0 for _, block in matrix.blocks()]
+    else:
+        parts = [np.diff(matrix.indptr.read(first, last + 1)) > 0 for first, last in matrix.spans()]
+    return np.concatenate([np.zeros(0, bool), *parts])
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +62,8 @@ class Training:
     wanted_only: bool = True
     #: What tuning holds out of the purchases alone, beside `rule`.
     purchase_rule: Rule = field(default_factory=Rule)
+    #: The weight of each source of pages, as in "friends=2".
+    source_weights: str = ""
 
     def count(self, what: str) -> int:
         """The store's number of "users", "pages", "items", "likes" and so on, held out or not."""
@@ -106,12 +118,12 @@ class Training:
     @cached_property
     def warm(self) -> np.ndarray:
         """For each user, whether training sees a purchase of theirs."""
-        bought = self.purchases.by_user.counts() > 0
+        bought = filled_rows(self.purchases.by_user)
         return bought if self.allowed is None else bought & self.allowed
 
     @cached_property
-    def key(self) -> str | None:
-        """A digest of everything that shapes the weighted likes, if checkpoints are wanted."""
+    def digest(self) -> str:
+        """Of everything that shapes the weighted data."""
         settings = (
             self.store.snapshot.generation,
             self.options.given.get("weighting"),
@@ -119,9 +131,20 @@ class Training:
             self.rule,
             self.wanted_only and self.min_rating,
             self.purchase_rule,
+            self.source_weights,
         )
         digest = hashlib.sha256(repr(settings).encode() + np.packbits(self.warm).tobytes())
-        return digest.hexdigest()[:16] if self.resumable else None
+        return digest.hexdigest()[:16]
+
+    @property
+    def key(self) -> str | None:
+        """What checkpoints are named by, if they are wanted."""
+        return self.digest if self.resumable else None
+
+    def weighted_by(self, settings: Settings) -> "Training":
+        """The data with these settings' weights for its sources."""
+        weights = settings.get("source_weights", "")
+        return self if weights == self.source_weights else replace(self, source_weights=weights)
 
     def without_users(self, users: np.ndarray) -> "Training":
         allowed = self.warm.copy()

@@ -4,28 +4,38 @@ from dataclasses import replace
 
 import numpy as np
 
-from bigloco.training.data import Sample, Training
+from bigloco.training.data import Sample, Training, filled_rows
 from bigloco.training.filters import Bucket, Rule
 from bigloco.training.recency import is_timed, purchase_times
 
-_FEWEST_USERS = 10
+_FEWEST_USERS, _MOST_USERS = 10, 20_000
+_SMALL_LIKES, _SMALL_USERS = 2_000_000, 15_000
 #: Cutting by time must leave this share of the users and of the purchases to train on.
 _LEAST_KEPT = 0.6
 
 
+def is_small(data: Training) -> bool:
+    return data.count("likes") < _SMALL_LIKES and data.count("users") < _SMALL_USERS
+
+
 def hold_out(data: Training, cold: bool) -> tuple[Training, Sample] | None:
-    """A bounded sample: a fifth of the users, or for a warm method a tenth of the purchases."""
+    """A bounded sample: a fifth of the users, or for a warm method a tenth of the purchases.
+
+    Of large data it is a twentieth, so that the fit on all users can go on from tuning's.
+    """
     rng = np.random.default_rng([data.options.seed, 1])
     most = int(np.clip(5e7 / data.count("items"), 1000, 5000))
     if not cold:
         bucket = Bucket(data.options.seed + 1, 10, 0)
         truth, rest = data.only("purchases", bucket), data.without_pairs(bucket)
-        candidates = np.flatnonzero(rest.warm & (truth.by_user.counts() > 0))
+        candidates = np.flatnonzero(rest.warm & filled_rows(truth.by_user))
         if len(candidates) < _FEWEST_USERS:
             return None
         users = np.sort(rng.choice(candidates, min(len(candidates), most), replace=False))
         return rest, rest.sample(users, truth, cold=False)
-    candidates = np.flatnonzero(data.warm & (replace(data.likes.by_user, memo=None).counts() > 0))
+    candidates = np.flatnonzero(data.warm & filled_rows(replace(data.likes.by_user, memo=None)))
+    if data.count("likes") >= _SMALL_LIKES:
+        most = int(np.clip(len(candidates) // 20, 1000, _MOST_USERS))
     if (size := min(len(candidates) // 5, most)) < _FEWEST_USERS:
         return None
     latest = _latest(data, rng.permutation(candidates), size) if is_timed(data) else None

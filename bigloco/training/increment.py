@@ -48,16 +48,14 @@ def _changed_rows(matrices: list[Matrix], revision: int, start: int, stop: int) 
 
 def _changes(
     matrices: list[Matrix], revision: int, start: int, stop: int
-) -> list[tuple[Block, Block]]:
-    """(likes, purchases) of the users who changed after `revision`: as they are, and were."""
-    rows = _changed_rows(matrices, revision, start, stop)
+) -> tuple[np.ndarray, list[tuple[Block, Block]]]:
+    """The users who changed after `revision`, and their (likes, purchases) now and before."""
+    rows = start + _changed_rows(matrices, revision, start, stop)
     if not len(rows):
-        return []
+        return rows, []
     now = matrices[:2]
     before = [_as_it_was(matrix, revision) for matrix in now]
-    return [
-        (likes.take(start + rows), bought.take(start + rows)) for likes, bought in (now, before)
-    ]
+    return rows, [(likes.take(rows), bought.take(rows)) for likes, bought in (now, before)]
 
 
 class Increment:
@@ -68,8 +66,9 @@ class Increment:
         self._cross = np.pad(dense(moments.cross), ((0, more), (0, 0)))
         self.moments = Moments(moments.gram.copy(), self._cross, np.pad(moments.totals, (0, more)))
         self._embed, self._weighting = Embedder(factors), weighting
-        #: How many users changed, and the net gains in warm users and in their likes.
-        self.changed = self.users = self.likes = 0
+        #: The users who changed, and the net gains in warm users and in their likes.
+        self.changed = np.zeros(0, np.int64)
+        self.users = self.likes = 0
         #: Over the changed users as they are now: their likes, those of known pages, the energy
         #: of those, and how much of it V captures.
         self._seen = np.zeros(4)
@@ -79,8 +78,8 @@ class Increment:
         names = ["likes", "purchases", *["ratings"] * data.store.has("ratings")]
         matrices = [replace(data.relation(name).by_user, memo=None) for name in names]
         tasks = (partial(_changes, matrices, revision, *span) for span in matrices[0].spans())
-        for versions in data.runtime.stream(tasks):
-            self.changed += versions[0][0].rows if versions else 0
+        for rows, versions in data.runtime.stream(tasks):
+            self.changed = np.append(self.changed, rows)
             for (likes, bought), sign in zip(versions, (1, -1), strict=False):
                 warm = np.flatnonzero(bought.counts)
                 steps = 1 + len(warm) * len(self.moments.gram) // STEP_VALUES

@@ -25,8 +25,8 @@ from bigloco.training.weights import Weights, fit_weights
 
 C = TypeVar("C", bound=Config, covariant=True)
 
-#: Counts, masks and weights: for each user or page, and for each item.
-_BYTES_PER_ROW, _BYTES_PER_ITEM = 24, 100
+#: Counts, masks and weights: for each user, page and item.
+_BYTES_PER_USER, _BYTES_PER_PAGE, _BYTES_PER_ITEM = 32, 24, 100
 
 
 class Tuned(NamedTuple):
@@ -48,6 +48,8 @@ class Method(Generic[C]):
     #: What its models need to know of a user.
     inputs: ClassVar[tuple[Input, ...]] = ("likes",)
     needs_ratings: ClassVar[bool] = False
+    #: Whether it holds all of a fit at a lower rank, and so is at least as good.
+    is_extension = False
     #: Tuning goes up to each of these ranks in turn, while that gains.
     ceilings: ClassVar[tuple[int, ...]] = (100, 300, 1000)
 
@@ -94,6 +96,14 @@ class Method(Generic[C]):
         """
         return tuned
 
+    def promises_more(self) -> bool | None:
+        """Whether a higher rank is worth fitting; None if only trials can tell."""
+        return None
+
+    def extended(self, rank: int) -> Self:
+        """The same fit for tuning at a higher rank."""
+        return self.at_rank(rank, scored=True)
+
     def start_for(self, settings: Settings) -> Start | None:
         """A head start for the fit with these settings on a few more users."""
         return None
@@ -131,7 +141,11 @@ class Method(Generic[C]):
     def plan(self) -> Plan:
         """Raises `BudgetError` if the fit does not fit."""
         data, needs = self.data, self.needs()
-        held = needs.held + _BYTES_PER_ROW * (data.count("users") + data.count("pages"))
+        held = (
+            needs.held
+            + _BYTES_PER_USER * data.count("users")
+            + _BYTES_PER_PAGE * data.count("pages")
+        )
         held += _BYTES_PER_ITEM * data.count("items") + self.scored * self.scoring_bytes()
         held += Friends.bytes_needed(data) if self.has_votes else 0
         job = f"{'Tuning' if self.scored else 'Fitting'} {self.name}"

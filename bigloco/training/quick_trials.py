@@ -11,7 +11,6 @@ import numpy as np
 
 from bigloco.kernels.block import ONES, Block
 from bigloco.linalg.panel import Rows
-from bigloco.linalg.workspace import Workspace
 from bigloco.model.facts import Settings
 from bigloco.model.model import Dense, Factors, Model, Weighting
 from bigloco.runtime.executor import Runtime
@@ -19,80 +18,100 @@ from bigloco.runtime.shared import Latest
 from bigloco.scoring.catalogue import Catalogue
 from bigloco.scoring.metrics import DEPTH
 from bigloco.scoring.terms import Embedder, dense
+from bigloco.training.basis import Basis, mixed
 from bigloco.training.regression import Solution
 from bigloco.training.trials import ModelTrials, on_all_threads
 
+#: Settings that add a term to the solution's, and so need the whole model.
+OTHER_TERMS = ("friends_of_friends", "friend_weight")
 _STEP_ROWS = 4096
 
 
 @dataclass(frozen=True)
-class _ItemSide:
-    """Items' factors as diag(damping) · [the first columns of cross, totals] · diag(scale)."""
+class ItemRows:
+    """Items' vectors: [totals, the first columns of cross] · diag(scale)."""
 
     cross: Dense
     totals: np.ndarray
-    damping: np.ndarray
     scale: np.ndarray
-    bias: np.ndarray | None
-    popular: Model
 
-    def catalogue(self) -> Catalogue:
-        factors = np.empty((len(self.totals), len(self.scale)), np.float32)
-        for start in range(0, len(factors), _STEP_ROWS):
-            rows = slice(start, min(start + _STEP_ROWS, len(factors)))
-            factors[rows, :-1] = dense(self.cross, rows.start, rows.stop)[:, : len(self.scale) - 1]
-            factors[rows, -1] = self.totals[rows]
-            factors[rows] *= self.damping[rows, None] * self.scale
-        return Catalogue(self.popular.order, self.popular.popularity > 0, factors, self.bias)
+    @staticmethod
+    def of(solution: Solution, *, all_columns: bool = False) -> "ItemRows":
+        """Whitened, which keeps the scorer's bound tight."""
+        moments = solution.sums.moments
+        size = (len(moments.gram) if all_columns else solution.mapping.shape[1]) - 1
+        spread = np.sqrt(np.append(moments.gram[-1, -1], np.diagonal(moments.gram)[:size])) + 1e-9
+        return ItemRows(moments.cross, moments.totals, (1 / spread).astype(np.float32))
+
+    def take(self, items: np.ndarray, runtime: Runtime | None = None) -> np.ndarray:
+        """The vectors of these items, which are in order."""
+        vectors = np.empty((len(items), len(self.scale)), np.float32)
+        vectors[:, 0] = self.totals[items]
+        for start in np.unique(items // _STEP_ROWS).tolist():
+            first, stop = start * _STEP_ROWS, min((start + 1) * _STEP_ROWS, len(self.totals))
+            here = slice(*np.searchsorted(items, [first, stop]))
+            vectors[here, 1:] = dense(self.cross, first, stop)[
+                items[here] - first, : len(self.scale) - 1
+            ]
+        vectors *= self.scale
+        return vectors
 
 
 class QuickTrials:
     def __init__(
         self,
         solve: Callable[[Settings], Solution],
-        pages: Factors,
+        basis: Basis,
         popular: Model,
         whole: ModelTrials,
-        space: Workspace,
     ) -> None:
-        """`pages` is V. Settings that add a term to the solution's are left to `whole`."""
-        self._solve, self._pages, self._popular, self._whole = solve, pages, popular, whole
-        self._space, self._catalogue = space, Latest()
-        self._likes = pages.weighting.apply(whole.sample.likes)
+        self.solve, self.sample, self.runtime = solve, whole.sample, basis.space.runtime
+        self._basis, self._popular, self._whole, self._catalogue = basis, popular, whole, Latest()
+        self._likes = basis.weights.weighting.apply(whole.sample.likes)
+        #: Whether each user has a known page. The others get popular items whatever the settings.
+        self.known = self._likes.counts > 0
 
     @cached_property
     def _embeddings(self) -> np.ndarray:
-        weights, tables = (
-            self._pages.weighting.pages,
-            replace(self._pages, weighting=Weighting(ONES)),
-        )
-        job = partial(_embed, tables, self._space.share(weights), len(weights), self._likes)
-        return self._space.runtime.on_one_machine(job)
+        basis, weights, likes = self._basis, self._basis.weights.pages, self._likes
+        if basis.data.is_wide:
+            tables = replace(basis.factors(), weighting=Weighting(ONES))
+        else:  # The table already holds the pages' weights.
+            tables = Factors(Weighting(ONES), basis.table)
+            likes = likes._replace(values=likes.values / weights[likes.indices])
+        job = partial(_embed, tables, basis.space.share(weights), len(weights), likes)
+        return self.runtime.on_one_machine(job)
 
-    def lists(self, settings: Settings) -> np.ndarray:
-        if "friend_weight" in settings:
+    def vectors(self, solution: Solution, users: np.ndarray) -> np.ndarray:
+        """What `ItemRows` are multiplied by for these users, before any damping."""
+        mapping = np.roll(solution.mapping, 1, axis=1) / ItemRows.of(solution).scale
+        mapping, embeddings = mapping.astype(np.float32), self._embeddings[users]
+        features = solution.head.apply(mixed(embeddings, solution.mixing))
+        vectors: np.ndarray = features @ mapping[:-1] + mapping[-1]
+        return vectors
+
+    def lists(
+        self, settings: Settings, users: np.ndarray | None = None, depth: int = DEPTH
+    ) -> np.ndarray:
+        if any(settings.get(name) for name in OTHER_TERMS):
             return self._whole.lists(settings)
-        solution = self._solve(settings)
-        moments, size = solution.sums.moments, solution.mapping.shape[1] - 1
-        # Whitening the items' side keeps the scorer's bound tight.
-        spread = np.sqrt(np.append(np.diagonal(moments.gram)[:size], moments.gram[-1, -1])) + 1e-9
-        mapping = (solution.mapping * spread).astype(np.float32)
-        stretched = self._embeddings[:, : len(solution.stretch)] * solution.stretch
-        vectors = self._space.share(solution.head.apply(stretched) @ mapping[:-1] + mapping[-1])
-        items = _ItemSide(
-            moments.cross,
-            moments.totals,
-            solution.damping,
-            (1 / spread).astype(np.float32),
-            solution.fixed_bias,
-            self._popular,
-        )
-        key = (moments, size, settings.get("damping"))
-        catalogue = partial(self._catalogue.get, key, items.catalogue)
-        job = partial(_vector_lists, catalogue, vectors, self._likes.rows)
-        lists = self._space.runtime.on_one_machine(job)
-        lists[self._likes.counts == 0] = self._popular.order[: lists.shape[1]]
+        users = np.arange(len(self.known)) if users is None else users
+        solution = self.solve(settings)
+        key = (solution.sums.moments, solution.mapping.shape[1], settings.get("damping"))
+        parts = (ItemRows.of(solution), solution.damping, solution.fixed_bias, self._popular)
+        catalogue = partial(self._catalogue.get, key, partial(_catalogue, *parts))
+        vectors = self._basis.space.share(self.vectors(solution, users))
+        lists = self.runtime.on_one_machine(partial(_lists, catalogue, vectors, len(users), depth))
+        lists[~self.known[users]] = self._popular.order[: lists.shape[1]]
         return lists
+
+
+def _catalogue(
+    rows: ItemRows, damping: np.ndarray, bias: np.ndarray | None, popular: Model
+) -> Catalogue:
+    factors = rows.take(np.arange(len(damping)))
+    factors *= damping[:, None]
+    return Catalogue(popular.order, popular.popularity > 0, factors, bias)
 
 
 def _embed(
@@ -103,10 +122,10 @@ def _embed(
     return on_all_threads(lambda some: embedder(weighted.take(some)), weighted.rows, runtime)
 
 
-def _vector_lists(
-    catalogue: Callable[[], Catalogue], users: Rows, count: int, runtime: Runtime
+def _lists(
+    catalogue: Callable[[], Catalogue], users: Rows, count: int, depth: int, runtime: Runtime
 ) -> np.ndarray:
     search, vectors = catalogue().search, users.read(0, count)
     return on_all_threads(
-        lambda some: search(vectors[some], DEPTH, Block.empty(len(some)))[0], len(vectors), runtime
+        lambda some: search(vectors[some], depth, Block.empty(len(some)))[0], len(vectors), runtime
     )

@@ -67,18 +67,22 @@ def purchase_times(matrix: Matrix, pick: np.ufunc) -> np.ndarray:
 
 def _period(data: Training) -> tuple[int, int]:
     """Nearly the earliest purchase of any training user, and nearly the latest."""
-    first, last = (
-        np.quantile(purchase_times(data.purchases.by_user, pick)[data.warm], share, method="higher")
-        for pick, share in ((np.minimum, 1 - _PRESENT), (np.maximum, _PRESENT))
+
+    def find(pick: np.ufunc, share: float) -> int:
+        times = purchase_times(data.purchases.by_user, pick)[data.warm]
+        return int(np.quantile(times, share, method="higher", overwrite_input=True))
+
+    return data.memo.get(
+        ("period", data.digest),
+        lambda: (find(np.minimum, 1 - _PRESENT), find(np.maximum, _PRESENT)),
     )
-    return int(first), int(last)
 
 
-def half_life_axis(data: Training) -> Axis:
+def half_life_axis(data: Training, tuned: bool) -> Axis:
     """In days, from none, which is 0, down to a small part of the period that the data covers."""
-    first, last = _period(data) if is_timed(data) else (0, 0)
+    first, last = _period(data) if is_timed(data) and tuned else (0, 0)
     spans = [float(f"{(last - first) / _DAY / 2**step:.2g}") for step in range(2, 9)]
-    return Axis((0.0, *filter(None, spans)), 0.0, plain=0.0, reach=2, refines=True)
+    return Axis((0.0, *filter(None, spans)), 0.0, plain=0.0, reach=2, refines=True, caution=2.0)
 
 
 def recency_of(data: Training, space: Workspace, half_life: float) -> Recency:

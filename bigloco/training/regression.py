@@ -4,13 +4,14 @@ The features E end in a column of ones. A `mapping` is a small matrix that turns
 RᵀE into its factors and its bias.
 """
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from bigloco.linalg.panel import Panel
+from bigloco.linalg.small import descending_eigh, whitener
 from bigloco.linalg.workspace import Workspace
 from bigloco.model.facts import Settings
 from bigloco.model.model import Head, Moments
@@ -32,6 +33,8 @@ class Regression:
     taper: float = 0.0
     damping: float = 0.0
     pooling: float = 0.0
+    #: How many mixtures of V's columns are kept; 0 for the columns themselves.
+    dimensions: int = 0
     #: The penalty on any features that follow those of the SVD.
     kernel_penalty: float = 0.0
 
@@ -52,8 +55,67 @@ class Sums:
     values: np.ndarray
     #: How many users bought each item.
     buyers: np.ndarray
-    #: Settings that differ only in damping, or in how much of the bias they keep, share an inverse.
-    inverses: Latest = field(default_factory=Latest, repr=False)
+
+    @cached_property
+    def inverses(self) -> Latest:
+        """Settings that differ only in damping, or in how much of the bias they keep, share one."""
+        return Latest()
+
+    @property
+    def gram(self) -> np.ndarray:
+        return self.moments.gram
+
+    def mixing(self, rank: int) -> np.ndarray:
+        """What turns the first columns of V into the features: a factor for each, or a matrix."""
+        return np.ones(rank, np.float32)
+
+    def lifted(self, mapping: np.ndarray) -> np.ndarray:
+        """A mapping of these features' sums, as one of the moments."""
+        return mapping
+
+    def kept_moments(self) -> Moments:
+        """The moments of these features."""
+        return self.moments
+
+    def excess(self) -> np.ndarray:
+        """For each feature, how much more it predicts of the purchases than noise, which scores 1."""
+        gram, scatter, mean = self.gram, self.scatter, self.gram[-1] / self.users
+        spread = np.diagonal(gram) - mean * gram[-1]
+        predicted = np.diagonal(scatter) - 2 * mean * scatter[-1] + mean**2 * scatter[-1, -1]
+        excess: np.ndarray = predicted[:-1] / np.maximum(spread[:-1], 1e-30) - 1
+        return excess
+
+    def narrowed(self, rank: int, dimensions: int) -> "Sums":
+        """The sums for those mixtures of the first `rank` features that predict purchases best.
+
+        This is reduced-rank regression. The mixtures are orthonormal, and uncorrelated in X.
+        """
+        gram = self.gram[:rank, :rank]
+
+        def strongest_first() -> np.ndarray:
+            white = whitener(gram, 1e-9)
+            return np.asarray(
+                white @ descending_eigh(white.T @ self.scatter[:rank, :rank] @ white)[1]
+            )
+
+        def narrow() -> Sums:
+            span = np.linalg.qr(self._directions.get(rank, strongest_first)[:, :dimensions])[0]
+            squares, turn = descending_eigh(span.T @ gram @ span)
+            lift = np.zeros((len(self.gram), len(squares) + 1))
+            lift[:rank, :-1], lift[-1, -1] = span @ turn, 1
+            return _Narrowed(
+                self.space, self.moments, np.sqrt(squares), self.buyers, self, lift, rank
+            )
+
+        return self._narrowest.get((rank, dimensions), narrow)
+
+    @cached_property
+    def _directions(self) -> Latest:
+        return Latest()
+
+    @cached_property
+    def _narrowest(self) -> Latest:
+        return Latest()
 
     @property
     def users(self) -> float:
@@ -76,17 +138,48 @@ class Sums:
         return self.space.map_tiles(function, len(vector), [*inputs, share(vector)], outputs)
 
 
+@dataclass(frozen=True, eq=False)
+class _Narrowed(Sums):
+    """Features that are [E, 1] · lift. Their moments are worked out only if they are to be kept."""
+
+    whole: Sums
+    lift: np.ndarray
+    rank: int
+
+    @cached_property
+    def gram(self) -> np.ndarray:
+        return np.asarray(self.lift.T @ self.whole.gram @ self.lift)
+
+    @cached_property
+    def scatter(self) -> np.ndarray:
+        return np.asarray(self.lift.T @ self.whole.scatter @ self.lift)
+
+    def mixing(self, rank: int) -> np.ndarray:
+        return self.lift[: self.rank, :-1]
+
+    def lifted(self, mapping: np.ndarray) -> np.ndarray:
+        return np.asarray(np.c_[mapping[:, :-1] @ self.mixing(0).T, mapping[:, -1]])
+
+    def kept_moments(self) -> Moments:
+        cross, totals = self.moments.cross, self.moments.totals
+        assert isinstance(cross, Panel)
+        return Moments(self.gram, self.space.transform(cross, len(totals), self.mixing(0)), totals)
+
+
 @dataclass(frozen=True)
 class Solution:
-    """Scores are [head(xV · diag(stretch)), 1] · mapping · [RᵀE]ᵀ · diag(damping) + fixed_bias."""
+    """Scores are [head(xV · mixing), 1] · mapping · [RᵀE]ᵀ · diag(damping) + fixed_bias."""
 
     sums: Sums
     mapping: np.ndarray
     damping: np.ndarray
-    #: One for each column of V that is used.
-    stretch: np.ndarray
+    #: A factor for each column of V that is used, or a matrix with a row for each.
+    mixing: np.ndarray
     head: Head = field(default_factory=Head)
     fixed_bias: np.ndarray | None = None
+
+    def undamped(self) -> "Solution":
+        return replace(self, damping=np.ones_like(self.damping))
 
     def item_side(self) -> tuple[Panel, np.ndarray | None]:
         """Each item's factors, which are Zᵀ, and its bias if there is any."""
@@ -116,7 +209,7 @@ def pooled_inverse(
     predict many items and shrinks those no stronger than noise, much as Breiman and Friedman's
     "curds and whey" does.
     """
-    gram, size, users = sums.moments.gram, len(penalties), sums.users
+    gram, size, users = sums.gram, len(penalties), sums.users
     block, column = gram[:size, :size] + np.diag(penalties), gram[:size, -1]
     out = _bordered_inverse(block, column, users if intercept else 0)
     if pooling:

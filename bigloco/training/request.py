@@ -3,11 +3,15 @@
 from dataclasses import dataclass
 from itertools import product
 
+from bigloco.configs.cold import LocoConfig
 from bigloco.configs.option import Config
 from bigloco.model.facts import Settings
 from bigloco.training.axes import Axis
 from bigloco.training.friends import FRIEND_WEIGHTS, friends_source
 from bigloco.training.method import Method
+from bigloco.training.source_weights import parse_weights
+
+_LAST = ("friend_votes", "friend_weight")
 
 
 @dataclass(frozen=True)
@@ -15,6 +19,8 @@ class Request:
     start: Settings
     listed: dict[str, tuple[float, ...]]
     free: dict[str, Axis]
+    #: Whether the sources' weights are left to us.
+    weighs_sources: bool = False
 
     @staticmethod
     def of(method: Method[Config]) -> "Request":
@@ -45,11 +51,22 @@ class Request:
             }
             if weight is None:
                 free["friend_weight"] = Axis(FRIEND_WEIGHTS, FRIEND_WEIGHTS[3], reach=4)
-        return Request(start, listed, free)
+        sources, weighs = method.data.store.facts.sources, False
+        if isinstance(config := method.config, LocoConfig):
+            if config.source_weights is not None:
+                parse_weights(config.source_weights, sources)
+                start["source_weights"] = config.source_weights
+            weighs = config.source_weights is None and config.penalty is None and len(sources) > 1
+        return Request(start, listed, free, weighs)
 
     @property
     def tunes(self) -> bool:
         return bool(self.listed or self.free)
+
+    @staticmethod
+    def without_terms(settings: Settings) -> Settings:
+        """The settings less those of the terms that are tuned last."""
+        return {name: value for name, value in settings.items() if name not in _LAST}
 
     def grid(self, settings: Settings) -> list[Settings]:
         """These settings with every combination of the listed values."""

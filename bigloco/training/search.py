@@ -24,7 +24,7 @@ class Search:
     scores: dict[tuple[Any, ...], np.ndarray] = field(default_factory=dict)
 
     def score(self, settings: Settings) -> np.ndarray:
-        key = tuple(settings.items())
+        key = tuple(sorted(settings.items()))
         if key not in self.scores:
             self.scores[key] = self.judge(settings)
         return self.scores[key]
@@ -32,20 +32,20 @@ class Search:
     def mean(self, settings: Settings) -> float:
         return float(self.score(settings).mean())
 
-    def gain(self, new: Settings, old: Settings, caution: float = 0.5) -> float:
+    def gain(self, new: Settings, old: Settings, caution: float) -> float:
         """The mean gain less `caution` standard errors, so that noise seldom moves us."""
         differences = self.score(new) - self.score(old)
         return float(differences.mean() - caution * differences.std() / np.sqrt(len(differences)))
 
-    def climb(self, settings: Settings, axes: dict[str, Axis], caution: float = 0.5) -> Settings:
-        moved = True
+    def climb(self, settings: Settings, axes: dict[str, Axis]) -> Settings:
+        moved = bool(axes)
         while moved:
             moved = False
             for name, axis in axes.items():
                 at = int(np.abs(np.array(axis.values) - settings[name]).argmin())
                 values = axis.values[max(at - axis.reach, 0) : at + axis.reach + 1]
                 near = [{**settings, name: value} for value in values]
-                gains = [self.gain(one, settings, caution) for one in near]
+                gains = [self.gain(one, settings, axis.caution) for one in near]
                 if max(gains) > _LEAST_STEP * abs(self.mean(settings)):
                     settings, moved = near[int(np.argmax(gains))], True
         return settings

@@ -53,9 +53,13 @@ def train(
         settings, validation, start, carried = unranked.tune_itself() or tune(unranked)
         data = replace(data, start=start, carried=carried) if start or carried else data
         budget.release_freed_memory()
-    tuned = time.perf_counter()
+    data, tuned = data.weighted_by(settings), time.perf_counter()
     asked = settings.get("rank", 0)
-    fitted = method(data, asked, scored=scored)
+    fitted = method(
+        data,
+        data.start.vectors.columns if data.start and data.start.chosen else asked,
+        scored=scored,
+    )
     if fitted.plan.note and not scored:
         log.info(fitted.plan.note)
     model, settings = fitted.model(settings), fitted.effective(settings)

@@ -1,30 +1,29 @@
 """Chooses settings on held-out training data, by mAP@100."""
 
 from dataclasses import replace
-from functools import partial
-from itertools import takewhile
 from typing import Any
 
 import numpy as np
 
 from bigloco.configs.option import Config
 from bigloco.errors import BudgetError
-from bigloco.model.facts import Settings
 from bigloco.runtime import budget, progress
 from bigloco.runtime.progress import log
-from bigloco.training.data import Sample
-from bigloco.training.holdout import hold_out
+from bigloco.training.data import Sample, Training
+from bigloco.training.holdout import hold_out, is_small
 from bigloco.training.method import Method, Tuned
 from bigloco.training.request import Request
-from bigloco.training.search import Search
+from bigloco.training.source_weights import choose_weights
+from bigloco.training.stage import Stage
 from bigloco.training.trials import model_lists, precision_of
 
-#: Up to this many likes and users, the highest rank takes seconds, and is tried at once.
-_SMALL_LIKES, _SMALL_USERS = 2_000_000, 15_000
-#: A lower rank is taken if it loses less than this share; a higher ceiling needs this much gain.
-_NEGLIGIBLE, _WORTHWHILE = 0.001, 0.003
+#: A higher ceiling's settings are taken only if they gain this share.
+_NEGLIGIBLE = 0.001
 #: If no more than this share of the users is held out, the refit goes on from tuning's SVD.
-_FEW_HELD_OUT = 0.05
+_FEW_HELD_OUT = 0.06
+#: Sources are weighed at the first of these ranks, and settings are not sought before the second
+#: unless the climb ends: higher ranks make trials slow, and hardly move the best settings.
+_WEIGHING_RANK, _SEEKING_RANK = 100, 300
 
 
 def ceilings_of(method: Method[Config], request: Request) -> list[int]:
@@ -33,7 +32,7 @@ def ceilings_of(method: Method[Config], request: Request) -> list[int]:
         return [0]
     ranks = list(method.ceilings) if "rank" in request.free else [request.start["rank"]]
     ranks = sorted({min(rank, method.highest_rank()) for rank in ranks})
-    if method.data.count("likes") < _SMALL_LIKES and method.data.count("users") < _SMALL_USERS:
+    if is_small(method.data):  # The highest rank takes seconds, so it is tried at once.
         return ranks[max(sum(fits(method, rank) for rank in ranks) - 1, 0) :]
     return ranks
 
@@ -65,66 +64,56 @@ def tune(method: Method[Config]) -> Tuned:
         return method.tune_further(Tuned(settings), None)
 
     training, sample = split
+    log.info(f"Tuning {method.name} on {len(sample.users):,} held-out users.")
+    if request.weighs_sources:
+        settings["source_weights"] = _weigh_sources(method, training, sample, request, ceilings[0])
     report: dict[str, Any] = {"map": -1, "users": len(sample.users), "trials": []}
-    while True:
-        ceiling = ceilings.pop(0)
-        reach = f" up to rank {ceiling}" if ceiling else ""
-        log.info(f"Tuning {method.name}{reach} on {len(sample.users):,} held-out users.")
-        fitted = type(method)(training, ceiling, scored=True)
-        with progress.stage("Trying settings") as advance:
-            search = Search(partial(_judge, fitted, sample, advance))
-            found, still_gaining = _search_stage(search, request, settings, ceiling)
-        if search.mean(found) > report["map"] * (1 + _NEGLIGIBLE):
-            settings, report["map"] = found, search.mean(found)
-        popular = model_lists(fitted.popular, sample, data.runtime.local())
-        report["popularity_map"] = float(precision_of(popular, sample).mean())
-        report["trials"] += search.trials("map")
-        if still_gaining and ceilings and not fits(method, ceilings[0]):
-            log.warning(
-                f"Memory limited the model: rank {ceilings[0]} may be more accurate, but does not "
-                "fit. Raise --memory to try it."
-            )
-            report["rank_beyond_memory"], ceilings = ceilings[0], []
-        if not (still_gaining and ceilings):
-            nearly_all = len(sample.users) <= _FEW_HELD_OUT * data.warm.sum()
-            start = fitted.start_for(settings) if nearly_all else None
-            return fitted.tune_further(Tuned(settings, report, start), sample)
-        del fitted, search
-        budget.release_freed_memory()
+    fitted = type(method)(training.weighted_by(settings), ceilings.pop(0), scored=True)
+    with progress.stage("Trying settings") as advance:
+        stage = Stage(fitted, sample, request, report["trials"], advance)
+        settings = stage.choose_half_life(settings)
+        while True:
+            promising = stage.fitted.promises_more() if ceilings else False
+            has_room = not ceilings or fits(method, ceilings[0])
+            is_first = report["map"] < 0
+            if not (promising and has_room) or (is_first and stage.fitted.rank >= _SEEKING_RANK):
+                found, gaining = stage.seek(settings, is_first or promising is None, not promising)
+                if stage.fitted.is_extension or stage.mean(found) > report["map"] * (
+                    1 + _NEGLIGIBLE
+                ):
+                    settings, report["map"] = found, stage.mean(found)
+                promising = gaining if promising is None else promising
+            if promising and not has_room:
+                log.warning(
+                    f"Memory limited the model: rank {ceilings[0]} may be more accurate, but does "
+                    "not fit. Raise --memory to try it."
+                )
+                report["rank_beyond_memory"] = ceilings[0]
+            if not (promising and has_room):
+                break
+            log.info(f"Going on to rank {ceilings[0]}.")
+            fitted = stage.fitted.extended(ceilings.pop(0))
+            stage = replace(stage, fitted=fitted)
+            budget.release_freed_memory()
+        settings = stage.finish(settings)
+    popular = model_lists(fitted.popular, sample, data.runtime.local())
+    report |= {
+        "map": stage.exact_mean(settings),
+        "popularity_map": float(precision_of(popular, sample).mean()),
+    }
+    nearly_all = len(sample.users) <= _FEW_HELD_OUT * data.warm.sum()
+    start = fitted.start_for(settings) if nearly_all else None
+    return fitted.tune_further(Tuned(settings, report, start), sample)
 
 
-def _judge(
-    fitted: Method[Config], sample: Sample, advance: progress.Advance, settings: Settings
-) -> np.ndarray:
-    advance(1)
-    return precision_of(fitted.lists(sample, settings), sample)
+def _weigh_sources(
+    method: Method[Config], training: Training, sample: Sample, request: Request, ceiling: int
+) -> str:
+    log.info("Weighing the sources of pages.")
+    settings = request.start | {"rank": (rank := min(ceiling, _WEIGHING_RANK))}
 
+    def judge(weights: str) -> np.ndarray:
+        fitted = type(method)(training.weighted_by({"source_weights": weights}), rank, scored=True)
+        return precision_of(fitted.lists(sample, request.without_terms(settings)), sample)
 
-def _search_stage(
-    search: Search, request: Request, start: Settings, ceiling: int
-) -> tuple[Settings, bool]:
-    """The best settings up to one rank, and whether that rank still gains on half of it."""
-    # Votes rule out the quick way of scoring, so their weight is tuned last, and alone.
-    free = {name: axis for name, axis in request.free.items() if name != "friend_weight"}
-    settings = {name: value for name, value in start.items() if name != "friend_weight"}
-    if "rank" in free:
-        ranks = (*(rank for rank in free["rank"].values if rank < ceiling), ceiling)
-        settings["rank"] = min(free["rank"].start, ceiling)
-        free["rank"] = replace(free["rank"], values=ranks)
-    if free or request.listed:
-        settings = search.climb(max(request.grid(settings), key=search.mean), free)
-
-    still_gaining = False
-    if "rank" in free:
-
-        def score_at(rank: float) -> float:
-            return search.mean({**settings, "rank": rank})
-
-        halves = [rank for rank in ranks if rank <= ceiling / 2]
-        if settings["rank"] > ceiling / 2 and halves:
-            still_gaining = score_at(settings["rank"]) > score_at(halves[-1]) * (1 + _WORTHWHILE)
-        enough = search.mean(settings) * (1 - _NEGLIGIBLE)
-        lower = [rank for rank in reversed(ranks) if rank <= settings["rank"]]
-        *_, settings["rank"] = takewhile(lambda rank: score_at(rank) >= enough, lower)
-    votes = {name: axis for name, axis in request.free.items() if name not in free}
-    return search.climb(start | settings, votes), still_gaining
+    return choose_weights(training.store.facts.sources, judge)

@@ -8,11 +8,12 @@ from bigloco.errors import InputError
 from bigloco.kernels.block import Block
 from bigloco.kernels.products import row_sums
 from bigloco.linalg.panel import Panel
-from bigloco.linalg.svd import inverse_lengths
+from bigloco.linalg.small import inverse_lengths
 from bigloco.linalg.workspace import Workspace
 from bigloco.model.model import Factors, Weighting
 from bigloco.store.matrix import Matrix
 from bigloco.training.data import Training
+from bigloco.training.source_weights import page_weights
 
 _PAGE_EXPONENT = -0.35
 #: In a wide model, a page with more likers than this has a dense row of its own.
@@ -53,7 +54,8 @@ def buyer_weights(data: Training, space: Workspace, weighting: str) -> np.ndarra
     if weighting == "none":
         return warm
     squares = space.row_sums(data.purchases.by_user, 2, np.ones(data.count("items"), np.float32))
-    return warm * inverse_lengths(squares)
+    warm *= inverse_lengths(squares)
+    return warm
 
 
 def buyer_weights_of(rows: Block, weighting: str, items: int) -> np.ndarray:
@@ -74,7 +76,9 @@ def fit_weights(data: Training, space: Workspace, name: str, *, unit_rows: bool 
     pages = (counts > 0).astype(np.float32)
     if name == "balanced":
         pages *= (1 + counts) ** np.float32(_PAGE_EXPONENT)
-    if unit_rows or long_side(data).valued:
+    if data.source_weights:
+        pages *= page_weights(data.store, data.source_weights)
+    if unit_rows or long_side(data).valued or data.source_weights:
         squares = user_sums(data, space, 2, pages**2) * likers
         likers = inverse_lengths(squares) if unit_rows else likers
         energy = np.count_nonzero(likers) if unit_rows else squares.sum(dtype=np.float64)

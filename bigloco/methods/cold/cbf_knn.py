@@ -11,6 +11,7 @@ from bigloco.methods.cold.projected import Projected
 from bigloco.model.facts import Settings
 from bigloco.model.model import Head, Moments
 from bigloco.training.axes import RANKS, Axis
+from bigloco.training.moments import cross_of
 from bigloco.training.regression import Solution, Sums
 
 
@@ -39,7 +40,7 @@ class CbfKnn(Projected[CbfKnnConfig]):
             embeddings = self.basis.embeddings()
             unit = self.space.panel(embeddings.rows, len(values))
             self.space.map_tiles(partial(_unit_rows, stretch), unit.rows, [embeddings], [unit])
-            moments = Moments(identity, self.basis.cross(unit), np.zeros(items, np.float32))
+            moments = Moments(identity, cross_of(self.basis, unit), np.zeros(items, np.float32))
             return Sums(self.space, moments, values, self.buyers)
 
         sums, mapping = self._sums.get(stretch.tobytes(), centroids), identity.copy()

@@ -11,12 +11,13 @@ import numpy as np
 
 from bigloco.configs.cold import KernelLocoConfig
 from bigloco.linalg.plan import Needs
-from bigloco.linalg.svd import whitener
+from bigloco.linalg.small import whitener
 from bigloco.methods.cold.loco import equation_18, regression_axes
 from bigloco.methods.cold.projected import Projected
 from bigloco.model.facts import Settings
 from bigloco.model.model import Head, Moments
 from bigloco.training.axes import PENALTIES, Axis
+from bigloco.training.moments import cross_of, totals_of
 from bigloco.training.regression import Regression, Solution, Sums
 
 #: The kernel compares users along this many of the leading directions.
@@ -79,7 +80,7 @@ class KernelLoco(Projected[KernelLocoConfig]):
         (gram,) = space.map_tiles(
             step, features.rows, [embeddings, space.share(data.warm)], [features]
         )
-        moments = Moments(gram, self.basis.cross(features), self.basis.totals())
+        moments = Moments(gram, cross_of(self.basis, features), totals_of(self.basis))
         return head, Sums(space, moments, self.basis.values[:rank], self.buyers), whiten
 
     def solve(self, settings: Settings) -> Solution:

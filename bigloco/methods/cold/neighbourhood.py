@@ -12,7 +12,7 @@ import numpy as np
 from bigloco.configs.cold import CosCosConfig, SocialConfig
 from bigloco.configs.common import Weighted
 from bigloco.linalg.plan import Needs
-from bigloco.linalg.svd import inverse_lengths, safe_inverse
+from bigloco.linalg.small import inverse_lengths, safe_inverse
 from bigloco.model.facts import Settings
 from bigloco.model.model import Model, Votes
 from bigloco.scoring.terms import HOT_BYTES

@@ -29,7 +29,10 @@ class Projected(Method[C]):
 
     @cached_property
     def basis(self) -> Basis:
-        basis = Basis(self.data, self.config, self.space, self.weights, self.rank)
+        return self.new_basis(None)
+
+    def new_basis(self, earlier: Basis | None) -> Basis:
+        basis = Basis(self.data, self.config, self.space, self.weights, self.rank, earlier)
         self.resumed_after_pass = basis.resumed_after_pass
         return basis
 
@@ -47,8 +50,8 @@ class Projected(Method[C]):
     def fit(self, settings: Settings) -> Model:
         solution = self.solve(settings)
         items, bias = solution.item_side()
-        factors = replace(self.basis.factors(solution.stretch), items=items, head=solution.head)
-        report = self.basis.report(len(solution.stretch))
+        factors = replace(self.basis.factors(solution.mixing), items=items, head=solution.head)
+        report = self.basis.report(solution.sums.values[: solution.mixing.shape[-1]])
         return replace(self.popular, factors=factors, bias=bias, report=report)
 
     def start_for(self, settings: Settings) -> Start | None:
@@ -56,4 +59,4 @@ class Projected(Method[C]):
 
     def new_trials(self, sample: Sample) -> Trials:
         whole = ModelTrials(self.model, sample, self.space.runtime)
-        return QuickTrials(self.solve, self.basis.factors(), self.popular, whole, self.space)
+        return QuickTrials(self.solve, self.basis, self.popular, whole)

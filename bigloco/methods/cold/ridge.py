@@ -14,7 +14,7 @@ from bigloco.kernels import products
 from bigloco.kernels.vectors import aligned_zeros, lanes_of
 from bigloco.linalg.panel import Panel, Rows
 from bigloco.linalg.plan import Needs
-from bigloco.linalg.svd import safe_inverse
+from bigloco.linalg.small import safe_inverse
 from bigloco.linalg.workspace import sandwich_slab
 from bigloco.model.facts import Report, Settings
 from bigloco.model.model import Factors, Model

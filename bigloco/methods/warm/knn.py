@@ -12,7 +12,7 @@ from bigloco.kernels.block import Block, offsets_of
 from bigloco.kernels.ranking import empty_heaps, nearest_rows, unpack
 from bigloco.linalg.panel import Rows
 from bigloco.linalg.plan import Needs
-from bigloco.linalg.svd import inverse_lengths
+from bigloco.linalg.small import inverse_lengths
 from bigloco.methods.warm.base import Warm, known_users
 from bigloco.model.facts import Report, Settings
 from bigloco.model.model import Model, Votes

@@ -85,7 +85,7 @@ class _Trainer:
                 )
                 if fixed or error < best * (1 - _PROGRESS):
                     best, best_at = error, descent.epochs
-            epochs[tuple(settings.items())] = best_at
+            epochs[tuple(sorted(settings.items()))] = best_at
             return np.array([-best])
 
         search, axes = Search(judge), {}
@@ -102,7 +102,7 @@ class _Trainer:
             for trial, count in zip(search.trials("rmse"), epochs.values(), strict=True)
         ]
         report = {"rmse": -search.mean(best), "ratings": len(test), "trials": trials}
-        return Tuned({**best, "epochs": epochs[tuple(best.items())]}, report)
+        return Tuned({**best, "epochs": epochs[tuple(sorted(best.items()))]}, report)
 
     def fit(
         self, settings: Settings, users: Panel, items: Panel, runtime: Runtime

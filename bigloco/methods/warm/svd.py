@@ -6,6 +6,7 @@ import numpy as np
 
 from bigloco.configs.warm import SvdConfig
 from bigloco.linalg.plan import Needs
+from bigloco.linalg.subspace import Subspace
 from bigloco.linalg.svd import Decomposition, probe_columns, randomized_svd
 from bigloco.methods.warm.base import Warm, factor_needs, long_history
 from bigloco.model.facts import Report, Settings
@@ -24,16 +25,14 @@ class TruncatedSvd(Warm[SvdConfig]):
     def needs(self) -> Needs:
         data, rank = self.data, self.rank
         columns = probe_columns(rank, long_history(data).columns)
-        return factor_needs(data, columns, iteration_of(data, self.config).most_passes + 1)
+        return factor_needs(data, columns, iteration_of(data, self.config).stopping.most_passes + 1)
 
     @cached_property
     def decomposition(self) -> Decomposition:
         data, matrix = self.data, long_history(self.data)
         ones = (np.ones(matrix.rows, np.float32), np.ones(matrix.columns, np.float32))
         return randomized_svd(
-            self.space,
-            matrix,
-            ones,
+            Subspace(self.space, matrix, ones),
             self.rank,
             iteration_of(data, self.config, data.key and f"{data.key}-svd"),
             left=False,

@@ -1,0 +1,149 @@
+"""The search for settings at one rank of the climb."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bigloco.configs.option import Config
+from bigloco.model.facts import Settings
+from bigloco.runtime.progress import Advance
+from bigloco.training.axes import Axis
+from bigloco.training.data import Sample
+from bigloco.training.method import Method
+from bigloco.training.quick_trials import OTHER_TERMS, QuickTrials
+from bigloco.training.request import Request
+from bigloco.training.search import Judge, Search
+from bigloco.training.shortlist import Shortlist
+from bigloco.training.trials import precision_of
+
+#: A smaller model is taken only if, by this many standard errors, it loses less than this share.
+_SURE, _SMALL_LOSS = 1.0, 0.004
+#: The climb goes on unless it is as sure that the last doubling of the rank gained less than this.
+_WORTHWHILE = 0.003
+#: Up to this many scores for each trial, every item is scored every time.
+_FEW_SCORES = 3e7
+_MOST_ROUNDS = 3
+
+
+@dataclass(frozen=True)
+class Stage:
+    fitted: Method[Config]
+    sample: Sample
+    request: Request
+    #: Every trial so far, with its score.
+    log: list[dict[str, Any]]
+    advance: Advance
+
+    def _search(self, judge: Judge) -> Search:
+        def logged(settings: Settings) -> np.ndarray:
+            scores = judge(settings)
+            self.log.append({**settings, "map": float(scores.mean())})
+            self.advance(1)
+            return scores
+
+        return Search(logged)
+
+    @cached_property
+    def _exact(self) -> Search:
+        return self._search(
+            lambda one: precision_of(self.fitted.lists(self.sample, one), self.sample)
+        )
+
+    @cached_property
+    def _searches(self) -> list[Search]:
+        """The last one is in use: the exact search, or one of a shortlist."""
+        return [self._exact]
+
+    def mean(self, settings: Settings) -> float:
+        return self._searches[-1].mean(self.request.without_terms(settings))
+
+    def exact_mean(self, settings: Settings) -> float:
+        """On all the held-out users, and every item."""
+        return self._exact.mean(settings)
+
+    def _at_ceiling(self, settings: Settings) -> Settings:
+        settings = self.request.without_terms(settings)
+        if rank := self.request.free.get("rank"):
+            return settings | {"rank": min(rank.start, self.fitted.rank)}
+        return settings
+
+    def choose_half_life(self, settings: Settings) -> Settings:
+        """Each value takes a pass over the data, so this is done once, at the lowest rank."""
+        if not (axis := self.request.free.get("half_life")):
+            return settings
+        found = self._exact.climb(self._at_ceiling(settings), {"half_life": axis})
+        return settings | {"half_life": found["half_life"]}
+
+    def seek(self, start: Settings, widely: bool, is_last: bool) -> tuple[Settings, bool]:
+        """The best settings up to this rank, and whether it may still gain on half of it.
+
+        Unless `widely`, the settings are near the best already, and only the size is chosen.
+        """
+        request, settings = self.request, self._at_ceiling(start)
+        late = (*OTHER_TERMS, "half_life", "dimensions")
+        axes = {name: axis for name, axis in request.free.items() if name not in late}
+        if "rank" in axes:
+            lower = (rank for rank in axes["rank"].values if rank < self.fitted.rank)
+            axes["rank"] = replace(axes["rank"], values=(*lower, self.fitted.rank))
+        if request.listed:
+            settings = max(request.grid(settings), key=self._exact.mean)
+        settings = self._climb(settings, axes if widely else {})
+        search, gaining = self._searches[-1], False
+        if "rank" in axes:
+            ranks, ceiling = axes["rank"].values, self.fitted.rank
+            if settings["rank"] > ceiling / 2 and (
+                halves := [r for r in ranks if r <= ceiling / 2]
+            ):
+                half = settings | {"rank": halves[-1]}
+                gaining = search.gain(settings, half, -_SURE) > _WORTHWHILE * search.mean(half)
+        if is_last:
+            settings = self._smallest(settings, axes)
+        return start | settings, gaining
+
+    def _climb(self, settings: Settings, axes: dict[str, Axis]) -> Settings:
+        trials = self.fitted.trials(self.sample)
+        scores = len(self.sample.users) * self.fitted.data.count("items")
+        if not isinstance(trials, QuickTrials) or scores <= _FEW_SCORES or not self.request.free:
+            return self._exact.climb(settings, axes)
+        shortlist = Shortlist(trials, settings)
+        for turn in range(_MOST_ROUNDS):
+            self._searches.append(search := self._search(shortlist))
+            if (found := search.climb(settings, axes)) == settings:
+                break
+            settings = found
+            if turn + 1 < _MOST_ROUNDS:
+                shortlist.widen(settings)
+        return settings
+
+    def _smallest(self, best: Settings, axes: dict[str, Axis]) -> Settings:
+        """The lowest rank, and then the fewest of its dimensions, that surely lose next to nothing."""
+        search, settings = self._searches[-1], best
+        for name, axis in (
+            ("rank", axes.get("rank")),
+            ("dimensions", self.request.free.get("dimensions")),
+        ):
+            for size in reversed(axis.values if axis else ()):
+                if not 0 < size < settings["rank"] * (1 if name == "rank" else 0.85):
+                    continue
+                smaller = settings | {name: size}
+                if search.gain(smaller, best, _SURE) < -_SMALL_LOSS * search.mean(best):
+                    break
+                settings = smaller
+        if settings.get("dimensions"):
+            settings = search.climb(
+                settings, {k: v for k, v in axes.items() if k in ("penalty", "pooling")}
+            )
+        return settings
+
+    def finish(self, settings: Settings) -> Settings:
+        """The weights of the other terms. They rule out the quick way of scoring, so come last."""
+        free = self.request.free
+        if "friends_of_friends" in free:
+            found = self._exact.climb(settings, {"friends_of_friends": free["friends_of_friends"]})
+            if found != settings:
+                names = ("penalty", "intercept", "friends_of_friends")
+                near = {name: replace(free[name], reach=1) for name in names if name in free}
+                settings = self._exact.climb(found, near)
+        return self._exact.climb(settings, {k: v for k, v in free.items() if k == "friend_weight"})
