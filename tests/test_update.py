@@ -84,3 +84,29 @@ def test_other_methods_and_changed_values_refit(fitted, store, model):
         "social",
         {"rocchio": True},
     )
+
+
+def test_settings_are_chosen_afresh_once_the_data_has_outgrown_them(store, model):
+    likes, purchases = planted(900, 150, 60, topics=30)
+    bigloco.ingest(store, likes[:12], purchases[:12])
+    assert bigloco.fit(store, model, taper=1)["rank"] <= 12
+    bigloco.ingest(store, likes[:800], purchases[:800], append=True)
+    grown = bigloco.update(model, store)
+    assert grown["retuned"] and grown["rank"] >= 20 and grown["taper"] == 1
+    bigloco.ingest(store, likes, purchases, append=True)
+    later = bigloco.update(model, store)
+    assert (later["action"], later["retuned"]) == ("refit", False)
+    assert later["settings"] == grown["settings"]
+
+
+def test_a_low_rating_of_an_old_purchase_takes_it_out_of_the_sums(store, model, tmp_path):
+    likes, purchases = planted(300, 8, 20)
+    bigloco.ingest(
+        store, likes, purchases, ratings={"user": [0, 0], "item": [0, 19], "rating": [5, 1]}
+    )
+    options = {"rank": 8, "penalty": 1, "weighting": "paper"}
+    bigloco.fit(store, model, **options)
+    bigloco.ingest(store, ratings={"user": [1, 2], "item": [1, 7], "rating": [1, 2]}, append=True)
+    assert bigloco.update(model, store)["action"] == "incremental"
+    fresh = bigloco.fit(store, tmp_path / "fresh", **options)["model"]
+    assert_close(scores(model, likes), scores(fresh, likes), 1e-4)

@@ -36,6 +36,8 @@ from bigloco.training.train import Fitted, train
 MOST_DRIFT, MOST_GROWTH = 0.01, 0.1
 #: Settings are chosen afresh once the warm users have grown or shrunk by this factor.
 OUTGROWN = 1.5
+#: The arrays that an update in place works out afresh, if the model has them at all.
+_REBUILT = ("history/", "expected_popularity", "bias")
 
 
 def update(
@@ -159,7 +161,7 @@ def _update_in_place(old: StoredModel, data: Training, writing: Transaction) -> 
             [
                 name
                 for name in old.snapshot.arrays()
-                if name not in writing.arrays and not name.startswith("history/")
+                if name not in writing.arrays and not name.startswith(_REBUILT)
             ]
         )
         writing.commit(msgspec.to_builtins(facts))

@@ -69,8 +69,10 @@ def make_plan(needs: Needs, runtime: Runtime, job: str) -> Plan:
         return 1 if slabs >= 4 * runtime.slots else runtime.slots // math.gcd(slabs, runtime.slots)
 
     def panel_bytes(width: int, copies: int) -> int:
-        rows = needs.panel_rows + (copies - 1) * needs.task_rows // 2
-        return 4 * rows * sum(slab_widths(needs.columns, width))
+        # Where threads share a slab, all but the first add to a slab of their own.
+        widths = slab_widths(needs.columns, width)
+        extra = min(runtime.slots - 1, (copies - 1) * len(widths))
+        return 4 * (needs.panel_rows * sum(widths) + extra * width * needs.task_rows // 2)
 
     if not runtime.cluster:
         room = replace(runtime, threads=0).spare(needs.held)
@@ -88,6 +90,10 @@ def make_plan(needs: Needs, runtime: Runtime, job: str) -> Plan:
         shared, each = 0, 4 * width * needs.task_rows
         cuts = ranges(width) if len(slab_widths(needs.columns, width)) < 2 * runtime.slots else 1
         runtime = runtime.narrowed(needs.held, needs.per_thread + each, job)
+        if runtime.cluster:  # The panels stay with the workers if each has room for its share.
+            own = runtime.cluster.share_of(panel_bytes(width, cuts) * 3 // 2)
+            in_memory = spare(own, each) >= 0
+            shared = own * in_memory
     left = max(spare(shared, each), 0)
     cache = min(left, needs.data)
     scratch = 0 if in_memory else panel_bytes(width, cuts) * 3 // 2

@@ -22,6 +22,8 @@ from bigloco.store.matrix import Matrix
 #: In float32, an eigenvalue of AᵀA below this share of the largest is rounding noise.
 NOISE = 1e-7
 _LEAST_LEFT = 1e-6
+#: The bulk of the spectrum lies a little below the length that a pass gives to noise.
+_BELOW_TYPICAL = 0.75
 
 
 class Locked(NamedTuple):
@@ -44,7 +46,6 @@ class Step(NamedTuple):
     lengths: np.ndarray
     #: The next Q's transpose times the target.
     reach: np.ndarray | None
-    gram: np.ndarray
 
 
 class Extraction(NamedTuple):
@@ -68,17 +69,21 @@ class Subspace:
         self._scale = self.space.share(self.weights[1])
         self.length = self.matrix.columns
 
+    @property
+    def found(self) -> int:
+        return self.locked.table.columns if self.locked else 0
+
     def noise(self, columns: int, seed: int) -> Panel:
         """Columns of about unit length, larger where AᵀA's diagonal is, which is worth a pass."""
         rows, scale = self.weights
         diagonal = self.space.column_sums(self.matrix, 2, rows**2) * scale**2
-        wanted = min(columns + (self.locked.table.columns if self.locked else 0), self.length)
+        wanted = min(columns + self.found, self.length)
         enough = np.partition(diagonal, -wanted)[-wanted]
         sizes = (np.minimum(diagonal, enough) / enough) ** 2 if enough else np.sign(diagonal)
         sizes *= scale * np.sqrt(3 / max(np.square(sizes).sum(), 1))
         probe = self.space.panel(self.length, columns)
         self.space.map_tiles(
-            partial(_noise, seed + wanted - columns, columns),
+            partial(_noise, seed + self.found, columns),
             self.length,
             [self.space.share(sizes)],
             [probe],
@@ -91,10 +96,10 @@ class Subspace:
         self.space.map_tiles(scale_rows, self.length, [vectors, self._scale], [probe])
         return probe
 
-    def image(self, probe: Panel, label: str) -> Rows:
+    def image(self, probe: Panel, label: str) -> Panel:
         return self.space.sandwich(self.matrix, self._row_scale, self.matrix, probe, label)
 
-    def measure(self, probe: Panel, image: Rows, shift: np.float32, kind: type) -> Step:
+    def measure(self, probe: Panel, image: Panel, shift: np.float32, kind: type) -> Step:
         """`kind` is the type of the Gram matrix's sums."""
         others = [one for one in (self.locked and self.locked.table, self.target) if one]
         task = partial(_grams, shift, kind, bool(self.locked))
@@ -116,10 +121,9 @@ class Subspace:
             None if along is None else (along @ rotation).astype(np.float32),
             lengths + shift,
             rotation.T @ products[-1] if self.target else None,
-            gram,
         )
 
-    def advance(self, probe: Panel, image: Rows, step: Step) -> Panel:
+    def advance(self, probe: Panel, image: Panel, step: Step) -> Panel:
         """The next probe, which may take this one's memory."""
         following = self.space.successor(probe, probe.columns)
         inputs = [probe, image, self._scale, *([self.locked.table] if self.locked else [])]
@@ -127,24 +131,33 @@ class Subspace:
         self.space.map_tiles(task, self.length, inputs, [following])
         return following
 
-    def fill_in(self, probe: Panel, image: Rows, squares: np.ndarray) -> Panel:
+    def advance_plainly(self, probe: Panel, image: Panel) -> tuple[Panel, float]:
+        """The probe whose Q is Y at about unit length, and how long Y's columns typically are."""
+        (energy,) = self.space.map_tiles(_energy, self.length, [image, self._scale])
+        typical = float(np.sqrt(energy[0] / probe.columns))
+        following = self.space.successor(probe, probe.columns)
+        task = partial(_rescaled, 1 / (typical or 1))
+        self.space.map_tiles(task, self.length, [image, self._scale], [following])
+        return following, typical * _BELOW_TYPICAL
+
+    def fill_in(self, probe: Panel, image: Panel, squares: np.ndarray) -> Panel:
         """The probe with Y / squares in each row that is all zero."""
         following = self.space.successor(probe, probe.columns)
         task = partial(_filled, safe_inverse(squares).astype(np.float32))
         self.space.map_tiles(task, self.length, [probe, image, self._scale], [following])
         return following
 
-    def missing_share(self, probe: Panel, image: Rows) -> float:
+    def missing_share(self, probe: Panel, image: Panel) -> float:
         """The share of Y's energy in the rows where Q is all zero."""
         missing, total = self.space.map_tiles(_missing, self.length, [probe, image, self._scale])[0]
         return float(missing / total) if total else 0.0
 
-    def extract(
-        self, probe: Panel, image: Rows, step: Step | None, kind: type, left: bool
-    ) -> Extraction:
-        """Rayleigh-Ritz, from QᵀQ, QᵀY and, for the left vectors, YᵀY from the last `step`."""
-        task = partial(_final_grams, kind)
-        overlap, projected = self.space.map_tiles(task, self.length, [probe, image, self._scale])
+    def extract(self, probe: Panel, image: Panel, kind: type, left: bool) -> Extraction:
+        """Rayleigh-Ritz, from QᵀQ, QᵀY and, for the left vectors, YᵀY."""
+        task = partial(_final_grams, kind, left)
+        overlap, projected, *image_gram = self.space.map_tiles(
+            task, self.length, [probe, image, self._scale]
+        )
         projected = (projected + projected.T) / 2
         drift = overlap - np.eye(len(overlap))
         # For a nearly orthonormal Q, the first terms of the series spare an eigenproblem.
@@ -155,11 +168,8 @@ class Subspace:
         real = squares > max(strongest * NOISE, 0)
         squares, rotation = squares[real], basis @ vectors[:, real]
         if left:
-            assert step
-            shift = float(step.shift)
-            image_gram = step.gram + 2 * shift * projected - shift**2 * overlap
             rotation /= np.sqrt(squares)
-            squares, vectors = descending_eigh(rotation.T @ image_gram @ rotation)
+            squares, vectors = descending_eigh(rotation.T @ image_gram[0] @ rotation)
             squares, rotation = np.maximum(squares, 0), rotation @ vectors
         return Extraction(squares, rotation, rotation.T @ overlap @ rotation)
 
@@ -211,6 +221,14 @@ def _next_probe(
     return [out]
 
 
+def _energy(first: int, image: np.ndarray, scale: np.ndarray) -> list[np.ndarray]:
+    return [np.einsum("ij,ij->i", image, image)[None] @ scale**2]
+
+
+def _rescaled(factor: float, first: int, image: np.ndarray, scale: np.ndarray) -> list[np.ndarray]:
+    return scale_rows(first, image, scale**2 * np.float32(factor))
+
+
 def _filled(
     inverses: np.ndarray, first: int, probe: np.ndarray, image: np.ndarray, scale: np.ndarray
 ) -> list[np.ndarray]:
@@ -227,7 +245,11 @@ def _missing(
 
 
 def _final_grams(
-    kind: type, first: int, probe: np.ndarray, image: np.ndarray, scale: np.ndarray
+    kind: type, left: bool, first: int, probe: np.ndarray, image: np.ndarray, scale: np.ndarray
 ) -> list[np.ndarray]:
     plain: np.ndarray = (probe * safe_inverse(scale)[:, None]).astype(kind, copy=False)
-    return [plain.T @ plain, probe.astype(kind, copy=False).T @ image.astype(kind, copy=False)]
+    grams = [plain.T @ plain, probe.astype(kind, copy=False).T @ image.astype(kind, copy=False)]
+    if left:
+        true: np.ndarray = (image * scale[:, None]).astype(kind, copy=False)
+        grams.append(true.T @ true)
+    return grams

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from bigloco.linalg.checkpoint import Checkpoint
-from bigloco.linalg.panel import Panel, Rows
+from bigloco.linalg.panel import Panel
 from bigloco.linalg.small import safe_inverse as safe_inverse
 from bigloco.linalg.small import whitener as whitener
 from bigloco.linalg.stopping import FEWEST_PASSES, USUAL_TOLERANCE, Progress, Stopping
@@ -58,7 +58,7 @@ class Decomposition:
 
     values: np.ndarray
     probe: Panel
-    image: Rows
+    image: Panel
     rotation: np.ndarray
     #: The Gram matrix of Q · rotation.
     overlap: np.ndarray
@@ -78,11 +78,11 @@ def free_passes(entries: int, length: int, columns: int) -> float:
 
 
 def randomized_svd(
-    subspace: Subspace, rank: int, iteration: Iteration, *, left: bool, columns: int | None = None
+    subspace: Subspace, rank: int, iteration: Iteration, *, left: bool
 ) -> Decomposition:
-    """Up to `rank` singular values, found among `columns` vectors; by default a few more."""
+    """Up to `rank` singular values."""
     space, length, start = subspace.space, subspace.length, iteration.start
-    columns = start.vectors.columns if start else columns or probe_columns(rank, length)
+    columns = start.vectors.columns if start else probe_columns(rank, length)
     space.preload(subspace.matrix)
     if start and start.chosen:
         return _within_span(subspace, start, left)
@@ -100,9 +100,8 @@ def randomized_svd(
         Checkpoint(space, f"{iteration.key}-{rank}-{head_start}") if iteration.key else None
     )
 
-    if checkpoint and (saved := checkpoint.load()):
-        probe, before = saved[0], msgspec.convert(saved[1], Progress)
-        log.info(f"Resuming after pass {before.passes}.")
+    if saved := _resumed(checkpoint):
+        probe, before = saved
     elif start:
         energy = float(np.square(start.values[:rank]).sum())
         probe, before = subspace.scaled(start.vectors), Progress(energy=energy)
@@ -114,10 +113,8 @@ def randomized_svd(
         age = before.passes + 1 + head_start
         image = subspace.image(probe, f"SVD pass {before.passes + 1}")
         # Until the columns are nearly orthogonal, their Gram matrix needs float64.
-        rough = age <= 2 and not subspace.locked
-        kind = np.float64 if rough or length * columns**2 < _CHEAP else np.float32
-        shift = np.float32(before.floor * _SHIFTS[min(age, len(_SHIFTS)) - 1])
-        step = subspace.measure(probe, image, shift, kind)
+        kind = np.float64 if age <= 2 or length * columns**2 < _CHEAP else np.float32
+        step = subspace.measure(probe, image, _shift(before.floor, age), kind)
         now = _progress(before, step, rank, age > 1, columns == length, left)
         change = now.change_since(before)
         log.info(f"SVD pass {now.passes}" + f": energy changed by {change:.2g}" * (age > 2))
@@ -135,7 +132,7 @@ def randomized_svd(
             f"The SVD stopped at --max-passes {now.passes}, with its energy still changing by "
             f"{change:.2g}."
         )
-    squares, rotation, overlap = subspace.extract(probe, image, step, kind, left)
+    squares, rotation, overlap = subspace.extract(probe, image, kind, left)
     report = Convergence(
         passes=now.passes,
         converged=converged,
@@ -151,6 +148,50 @@ def randomized_svd(
         report,
         resumed,
     )
+
+
+def extension(
+    subspace: Subspace, rank: int, passes: int, iteration: Iteration, *, left: bool
+) -> Decomposition:
+    """The `rank` directions after the locked ones, from a fixed number of passes.
+
+    Past the strongest directions the spectrum is nearly flat, so the first pass needs no dense
+    algebra, and float32 does for the rest.
+    """
+    space, key = subspace.space, f"{iteration.key}-{rank}-after-{subspace.found}"
+    space.preload(subspace.matrix)
+    checkpoint = Checkpoint(space, key) if iteration.key else None
+    probe, state = _resumed(checkpoint) or (subspace.noise(rank, iteration.seed), Progress())
+    # With few directions left to pass over, a shift would only favour the weakest.
+    is_shifted = subspace.length > 2 * (subspace.found + rank)
+    while True:
+        image = subspace.image(probe, f"SVD pass {(number := state.passes + 1)}")
+        if number >= passes:
+            break
+        if number == 1 and passes > 2:
+            probe, floor = subspace.advance_plainly(probe, image)
+        else:
+            step = subspace.measure(probe, image, _shift(state.floor, number), np.float32)
+            probe, floor = subspace.advance(probe, image, step), float(step.lengths[-1])
+        del image
+        state = Progress(number, floor=floor * is_shifted)
+        if checkpoint:
+            checkpoint.save(probe, msgspec.to_builtins(state))
+    squares, rotation, overlap = subspace.extract(probe, image, np.float32, left)
+    report = Convergence(passes=passes, converged=True, last_change=0.0, tolerance=USUAL_TOLERANCE)
+    return Decomposition(np.sqrt(squares), probe, image, rotation, overlap, report)
+
+
+def _resumed(checkpoint: Checkpoint | None) -> tuple[Panel, Progress] | None:
+    if not (saved := checkpoint and checkpoint.load()):
+        return None
+    progress = msgspec.convert(saved[1], Progress)
+    log.info(f"Resuming after pass {progress.passes}.")
+    return saved[0], progress
+
+
+def _shift(floor: float, age: int) -> np.float32:
+    return np.float32(floor * _SHIFTS[min(age, len(_SHIFTS)) - 1])
 
 
 def _progress(
@@ -172,7 +213,6 @@ def _within_span(subspace: Subspace, start: Start, left: bool) -> Decomposition:
         probe, passes = subspace.fill_in(probe, image, start.values**2), 2
         del image
         image = subspace.image(probe, "SVD pass 2")
-    step = subspace.measure(probe, image, np.float32(0), np.float32) if left else None
-    squares, rotation, overlap = subspace.extract(probe, image, step, np.float32, left)
+    squares, rotation, overlap = subspace.extract(probe, image, np.float32, left)
     report = Convergence(passes=passes, converged=True, last_change=0.0, tolerance=USUAL_TOLERANCE)
     return Decomposition(np.sqrt(squares), probe, image, rotation, overlap, report)

@@ -1,11 +1,11 @@
 """V, the leading right singular vectors of the weighted likes, and the sums that follow from it."""
 
-from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
 
 from bigloco.configs.common import Iterated
+from bigloco.linalg.columns import joined
 from bigloco.linalg.panel import Panel, Rows
 from bigloco.linalg.plan import Needs
 from bigloco.linalg.small import safe_inverse, side_by_side
@@ -15,6 +15,7 @@ from bigloco.linalg.svd import (
     Decomposition,
     Iteration,
     Start,
+    extension,
     free_passes,
     probe_columns,
     randomized_svd,
@@ -40,7 +41,7 @@ def basis_needs(data: Training, config: Iterated, rank: int) -> Needs:
     short, items = long_side(data).columns, data.count("items")
     columns = probe_columns(rank, short)
     return Needs(
-        panel_rows=2 * short
+        panel_rows=(2 + bool(data.start)) * short
         + 2 * items
         + data.is_wide * dense_pages(data)
         + short * _MIXTURES // columns,
@@ -70,17 +71,16 @@ class Basis:
         self.data, self.space, self.weights = data, space, weights
         sides = (weights.pages, weights.likers) if data.is_wide else (weights.likers, weights.pages)
         self._scale = sides[1]
-        iteration, known = iteration_of(data, config, data.key), earlier.rank if earlier else 0
+        iteration = iteration_of(data, config, data.key)
         subspace = Subspace(space, long_side(data), sides)
         if earlier:
             subspace.locked = Locked(earlier.table, earlier._overlap, earlier.values[0] ** 2)
-            key = iteration.key and f"{iteration.key}-after-{known}"
-            stopping = Stopping(np.inf, iteration.stopping.most_passes, earlier._later_passes)
-            iteration = replace(iteration, key=key, stopping=stopping)
-        elif not config.tolerance and not data.start:
-            subspace.target = self._target(config.seed)
-        columns = rank - known if earlier else None
-        svd = randomized_svd(subspace, rank - known, iteration, left=data.is_wide, columns=columns)
+            passes = min(earlier._later_passes, iteration.stopping.most_passes)
+            svd = extension(subspace, rank - earlier.rank, passes, iteration, left=data.is_wide)
+        else:
+            is_watched = not config.tolerance and not data.start
+            subspace.target = self._target(config.seed) if is_watched else None
+            svd = randomized_svd(subspace, rank, iteration, left=data.is_wide)
         self.convergence, self.resumed_after_pass = svd.report, svd.resumed_after_pass
         self.values: np.ndarray = np.append(earlier.values if earlier else [], svd.values)
         self.rank: int = len(self.values)
@@ -88,23 +88,19 @@ class Basis:
         self._later_passes: int = (
             earlier._later_passes if earlier else int(np.clip(svd.report["passes"] - 1, 4, 9))
         )
-        self._join(svd, earlier)
+        if earlier and not data.is_wide:
+            self._page_totals = earlier._page_totals
+        self._rotate(svd, earlier)
 
-    def _join(self, svd: Decomposition, earlier: "Basis | None") -> None:
+    def _rotate(self, svd: Decomposition, earlier: "Basis | None") -> None:
         space, length, is_wide = self.space, svd.probe.rows, self.data.is_wide
-
-        def room(panel: Rows) -> Panel:
-            if isinstance(panel, Panel) and not earlier:
-                return space.successor(panel, self.rank)
-            return space.panel(length, self.rank)
-
         #: diag(pages) · V, or for wide data diag(likers) · T, where V = XᵀT.
-        self.table: Panel = room(svd.probe)
-        self._embeddings: Panel | None = room(svd.image) if is_wide else None
+        self.table: Panel = space.successor(svd.probe, len(svd.values))
+        self._embeddings = space.successor(svd.image, len(svd.values)) if is_wide else None
         outputs = [self.table, *([self._embeddings] if self._embeddings else [])]
-        inputs = [svd.probe, svd.image, space.share(self._scale if is_wide else self._page_totals)]
-        if earlier:
-            inputs += [earlier.table, *([earlier.embeddings()] if is_wide else [])]
+        inputs = [svd.probe, space.share(self._scale if is_wide else self._page_totals)]
+        inputs += [svd.image] * (is_wide or bool(earlier))
+        inputs += [earlier.embeddings() if is_wide else earlier.table] if earlier else []
         rotate = partial(_rotate_both if is_wide else _rotate, svd.rotation.astype(np.float32))
         sums, *corner = space.map_tiles(rotate, length, inputs, outputs)
         #: EᵀE and Eᵀ1 for E = XV. The last pass made each extension's own block diagonal.
@@ -116,6 +112,9 @@ class Basis:
             self._gram = side_by_side(earlier._gram, across, self._gram)
             self._sums = np.append(earlier._sums, sums)
             self._overlap = side_by_side(earlier._overlap, 0 * across, svd.overlap)
+            self.table = joined(space, earlier.table, self.table)
+            if self._embeddings:
+                self._embeddings = joined(space, earlier.embeddings(), self._embeddings)
 
     @cached_property
     def _page_totals(self) -> np.ndarray:
@@ -131,7 +130,7 @@ class Basis:
         means = (totals @ mixtures / data.warm.sum()).astype(np.float32)
         panel = space.transform(space.share(mixtures), len(mixtures), np.eye(_MIXTURES))
         if data.is_wide:
-            mixed: Rows = space.multiply(data.purchases.by_user, panel, weights.buyers)
+            mixed = space.multiply(data.purchases.by_user, panel, weights.buyers)
             sums, scale = data.warm, data.warm
         else:
             both = space.share(weights.buyers * weights.likers)
@@ -170,10 +169,7 @@ class Basis:
         return self._embeddings is not None
 
     def start_for(self, rank: int, chosen: np.ndarray | None = None) -> Start | None:
-        """The leading vectors on the short side, or the `chosen` mixtures of them.
-
-        They go to scratch, where they take no room in a plan.
-        """
+        """The leading vectors on the short side, or the `chosen` mixtures of them."""
         length, is_wide = self.table.rows, self.data.is_wide
         columns = min(probe_columns(rank, length), self.rank)
         source, scale, values = self.table, safe_inverse(self._scale), self.values
@@ -182,13 +178,15 @@ class Basis:
                 np.diagonal(chosen.T @ self._gram[: len(chosen), : len(chosen)] @ chosen)
             )
             mixing = chosen * (values if is_wide else 1)
-        elif rank > self.rank or columns == length or self._is_small(columns):
+        elif rank > self.rank or columns == length or self._is_small(probe_columns(rank, length)):
             return None
         elif is_wide:
             source, scale, mixing = self.embeddings(), np.ones(length), 1 / values[:columns]
         else:
             mixing = np.ones(columns)
-        vectors = self.space.panel(length, mixing.shape[-1], in_scratch=True)
+        vectors = self.space.panel(
+            length, mixing.shape[-1], in_scratch=bool(self.space.runtime.cluster)
+        )
         self.space.map_tiles(
             partial(_mixed, mixing), length, [source, self.space.share(scale)], [vectors]
         )
@@ -230,22 +228,17 @@ def _centred(
 
 
 def _rotate(
-    rotation: np.ndarray, first: int, probe: np.ndarray, image: np.ndarray, totals: np.ndarray,
-    earlier: np.ndarray | None = None,
-) -> list[np.ndarray]:  # fmt: skip
+    rotation: np.ndarray, first: int, probe: np.ndarray, totals: np.ndarray, *others: np.ndarray
+) -> list[np.ndarray]:
+    """`others` are the image and the earlier table, if there is one."""
     table = probe @ rotation
-    if earlier is None:
-        return [table, totals @ table]
-    return [np.hstack([earlier, table]), totals @ table, earlier.T @ image]
+    return [table, totals @ table, *(earlier.T @ others[0] for earlier in others[1:])]
 
 
 def _rotate_both(
-    rotation: np.ndarray, first: int, probe: np.ndarray, image: np.ndarray, scale: np.ndarray,
-    *earlier: np.ndarray,
-) -> list[np.ndarray]:  # fmt: skip
-    table, (embeddings,) = probe @ rotation, scale_rows(first, image @ rotation, scale)
+    rotation: np.ndarray, first: int, probe: np.ndarray, scale: np.ndarray, *others: np.ndarray
+) -> list[np.ndarray]:
+    """`others` are the image, and the earlier embeddings if there are any."""
+    (embeddings,) = scale_rows(first, others[0] @ rotation, scale)
     sums = np.ones(len(scale), np.float32) @ embeddings
-    if not earlier:
-        return [table, embeddings, sums]
-    joined = (np.hstack(pair) for pair in zip(earlier, (table, embeddings), strict=True))
-    return [*joined, sums, earlier[1].T @ embeddings]
+    return [probe @ rotation, embeddings, sums, *(earlier.T @ embeddings for earlier in others[1:])]

@@ -1,10 +1,9 @@
 """The sums over users that regression needs: EᵀE and RᵀE, for E = [XV, 1]."""
 
-from functools import partial
-
 import numpy as np
 
-from bigloco.linalg.panel import Panel, Rows
+from bigloco.linalg.columns import columns_after, joined
+from bigloco.linalg.panel import Panel
 from bigloco.linalg.small import side_by_side
 from bigloco.model.model import Moments
 from bigloco.store.store import Relation
@@ -30,21 +29,13 @@ def moments_of(basis: Basis, recency: Recency | None = None, known: Panel | None
     data, space, weights = basis.data, basis.space, basis.weights
     purchases = recency.purchases if recency else data.purchases
     source = basis.embeddings() if basis.has_embeddings else basis.table
-    if known:
-        fresh = space.panel(source.rows, source.columns - known.columns)
-        space.map_tiles(partial(_after, known.columns), source.rows, [source], [fresh])
-        source = fresh
+    source = columns_after(space, source, known.columns) if known else source
     if basis.has_embeddings:
-        cross: Rows = cross_of(basis, source, purchases)
+        cross = cross_of(basis, source, purchases)
     else:
         scale = space.share(weights.buyers * weights.likers)
         cross = space.sandwich(purchases.by_user, scale, data.likes.by_user, source, "Regressing")
-    if known or not isinstance(cross, Panel):
-        parts, cross = (
-            [known, cross] if known else [cross],
-            space.panel(data.count("items"), basis.rank),
-        )
-        space.map_tiles(_joined, cross.rows, parts, [cross])
+    cross = joined(space, known, cross) if known else cross
     gram = _weighted_gram(basis, recency.users) if recency else basis.gram()
     return Moments(gram, cross, totals_of(basis, purchases))
 
@@ -62,14 +53,6 @@ def _weighted_gram(basis: Basis, users: np.ndarray) -> np.ndarray:
         totals = space.share(page_sums(basis.data, space, 1, users * likers))
         block, sums = space.map_tiles(_products, basis.table.rows, [basis.table, image, totals])
     return side_by_side((block + block.T) / 2, sums[:, None], np.array([[users.sum(dtype=float)]]))
-
-
-def _after(columns: int, first: int, tile: np.ndarray) -> list[np.ndarray]:
-    return [tile[:, columns:]]
-
-
-def _joined(first: int, *tiles: np.ndarray) -> list[np.ndarray]:
-    return [np.hstack(tiles)]
 
 
 def _products(

@@ -78,7 +78,7 @@ class Sums:
         return self.moments
 
     def excess(self) -> np.ndarray:
-        """For each feature, how much more it predicts of the purchases than noise, which scores 1."""
+        """For each feature, how much more it predicts than noise would, in units of that noise."""
         gram, scatter, mean = self.gram, self.scatter, self.gram[-1] / self.users
         spread = np.diagonal(gram) - mean * gram[-1]
         predicted = np.diagonal(scatter) - 2 * mean * scatter[-1] + mean**2 * scatter[-1, -1]

@@ -62,7 +62,7 @@ class Shortlist:
         self._is_true, self._rows, self._scores = is_true[self._scored][real], Latest(), Latest()
 
     def __call__(self, settings: Settings) -> np.ndarray:
-        precision = self._fixed.copy()
+        precision = np.array(self._fixed)
         if not len(self._scored):
             return precision
         solution, items = self._trials.solve(settings), self._items[self._candidates.indices]

@@ -16,7 +16,7 @@ from bigloco.training.quick_trials import OTHER_TERMS, QuickTrials
 from bigloco.training.request import Request
 from bigloco.training.search import Judge, Search
 from bigloco.training.shortlist import Shortlist
-from bigloco.training.trials import precision_of
+from bigloco.training.trials import model_lists, precision_of
 
 #: A smaller model is taken only if, by this many standard errors, it loses less than this share.
 _SURE, _SMALL_LOSS = 1.0, 0.004
@@ -59,9 +59,23 @@ class Stage:
     def mean(self, settings: Settings) -> float:
         return self._searches[-1].mean(self.request.without_terms(settings))
 
-    def exact_mean(self, settings: Settings) -> float:
-        """On all the held-out users, and every item."""
-        return self._exact.mean(settings)
+    def result(self, settings: Settings) -> dict[str, Any]:
+        """The score beside popularity's, on the users that the settings were chosen on."""
+        search, sample = self._searches[-1], self.sample
+        if not self._shortlists or any(settings.get(name) for name in OTHER_TERMS):
+            search, users = self._exact, np.arange(len(sample.users))
+        else:
+            users = self._shortlists[-1].users
+        popular = model_lists(self.fitted.popular, sample, self.fitted.space.runtime.local())
+        return {
+            "map": search.mean(settings),
+            "popularity_map": float(precision_of(popular, sample)[users].mean()),
+            "users": len(users),
+        }
+
+    @cached_property
+    def _shortlists(self) -> list[Shortlist]:
+        return []
 
     def _at_ceiling(self, settings: Settings) -> Settings:
         settings = self.request.without_terms(settings)
@@ -107,7 +121,7 @@ class Stage:
         scores = len(self.sample.users) * self.fitted.data.count("items")
         if not isinstance(trials, QuickTrials) or scores <= _FEW_SCORES or not self.request.free:
             return self._exact.climb(settings, axes)
-        shortlist = Shortlist(trials, settings)
+        self._shortlists.append(shortlist := Shortlist(trials, settings))
         for turn in range(_MOST_ROUNDS):
             self._searches.append(search := self._search(shortlist))
             if (found := search.climb(settings, axes)) == settings:
@@ -118,7 +132,7 @@ class Stage:
         return settings
 
     def _smallest(self, best: Settings, axes: dict[str, Axis]) -> Settings:
-        """The lowest rank, and then the fewest of its dimensions, that surely lose next to nothing."""
+        """The lowest rank, then the fewest dimensions, that surely lose next to nothing."""
         search, settings = self._searches[-1], best
         for name, axis in (
             ("rank", axes.get("rank")),

@@ -15,7 +15,7 @@ from bigloco.training.method import Method, Tuned
 from bigloco.training.request import Request
 from bigloco.training.source_weights import choose_weights
 from bigloco.training.stage import Stage
-from bigloco.training.trials import model_lists, precision_of
+from bigloco.training.trials import precision_of
 
 #: A higher ceiling's settings are taken only if they gain this share.
 _NEGLIGIBLE = 0.001
@@ -64,10 +64,10 @@ def tune(method: Method[Config]) -> Tuned:
         return method.tune_further(Tuned(settings), None)
 
     training, sample = split
-    log.info(f"Tuning {method.name} on {len(sample.users):,} held-out users.")
+    log.info(f"Tuning {method.name} with {len(sample.users):,} users held out.")
     if request.weighs_sources:
         settings["source_weights"] = _weigh_sources(method, training, sample, request, ceilings[0])
-    report: dict[str, Any] = {"map": -1, "users": len(sample.users), "trials": []}
+    report: dict[str, Any] = {"map": -1, "trials": []}
     fitted = type(method)(training.weighted_by(settings), ceilings.pop(0), scored=True)
     with progress.stage("Trying settings") as advance:
         stage = Stage(fitted, sample, request, report["trials"], advance)
@@ -96,11 +96,7 @@ def tune(method: Method[Config]) -> Tuned:
             stage = replace(stage, fitted=fitted)
             budget.release_freed_memory()
         settings = stage.finish(settings)
-    popular = model_lists(fitted.popular, sample, data.runtime.local())
-    report |= {
-        "map": stage.exact_mean(settings),
-        "popularity_map": float(precision_of(popular, sample).mean()),
-    }
+    report |= stage.result(settings)
     nearly_all = len(sample.users) <= _FEW_HELD_OUT * data.warm.sum()
     start = fitted.start_for(settings) if nearly_all else None
     return fitted.tune_further(Tuned(settings, report, start), sample)

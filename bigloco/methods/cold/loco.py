@@ -18,7 +18,6 @@ from bigloco.linalg.svd import Start
 from bigloco.methods.cold.projected import Projected
 from bigloco.model.facts import Settings
 from bigloco.model.model import Model
-from bigloco.runtime.progress import log
 from bigloco.runtime.shared import Latest
 from bigloco.training import friends_of_friends as friends
 from bigloco.training.axes import RANKS, Axis, penalty_axis
@@ -36,7 +35,7 @@ _FEWEST_TO_POOL = 200
 _DIMENSIONS = (0, 100, 150, 200, 256, 320, 400, 500)
 #: The rank climbs while 256 more directions like the last 64 would add this share to what all
 #: of them predict.
-_WORTHWHILE = 0.02
+_WORTHWHILE = 0.08
 
 
 def equation_18(sums: Sums, settings: Regression) -> Solution:
@@ -70,7 +69,8 @@ def regression_axes(data: Training, weighting: str) -> dict[str, Axis]:
 
 class Loco(Projected[C]):
     name = "loco"
-    ceilings = (100, 384, 640, 1000)
+    #: Whole slabs, so that an extension need not be copied to join what it extends.
+    ceilings = (96, 384, 640, 1000)
     #: RᵀE for the directions that a lower rank had found.
     _known_cross: Panel | None = None
 
@@ -127,8 +127,6 @@ class Loco(Projected[C]):
     def needs(self) -> Needs:
         needs, data, config = super().needs(), self.data, self.config
         rows = needs.panel_rows + (data.count("items") if config.dimensions != 0 else 0)
-        if self.scored and config.rank is None and not is_small(data):
-            rows += min(data.count("users"), data.count("pages")) * (1 + data.is_wide)
         may_use_friends = config.penalty is None and len(friends.friends_axis(data).values) > 1
         if config.friends_of_friends or (may_use_friends and config.friends_of_friends is None):
             rows += 2 * data.count("users") + 2 * data.count("items")
@@ -138,9 +136,6 @@ class Loco(Projected[C]):
     def promises_more(self) -> bool:
         """Judged on all the training users, so no sample's luck ends the climb."""
         excess = self._all_time.excess()
-        log.debug(
-            f"EXCESS {self.rank} total {excess.sum():.0f} tail {excess[-64:].mean():.3f} share {256 * excess[-64:].mean() / excess.sum():.3f}"
-        )
         return self.basis.rank == self.rank and bool(
             256 * excess[-64:].mean() > _WORTHWHILE * excess.sum() > 0
         )

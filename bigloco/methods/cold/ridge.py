@@ -15,7 +15,7 @@ from bigloco.kernels.vectors import aligned_zeros, lanes_of
 from bigloco.linalg.panel import Panel, Rows
 from bigloco.linalg.plan import Needs
 from bigloco.linalg.small import safe_inverse
-from bigloco.linalg.workspace import sandwich_slab
+from bigloco.linalg.tasks import sandwich_slab
 from bigloco.model.facts import Report, Settings
 from bigloco.model.model import Factors, Model
 from bigloco.runtime.progress import log
@@ -106,7 +106,10 @@ class _System:
 def _dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """Between matching columns, summed in runs to keep float32 accurate."""
     runs = [slice(at, at + 4096) for at in range(0, len(left), 4096)]
-    return np.sum([np.einsum("ij,ij->j", left[run], right[run]) for run in runs], axis=0)
+    sums: np.ndarray = np.sum(
+        [np.einsum("ij,ij->j", left[run], right[run]) for run in runs], axis=0
+    )
+    return sums
 
 
 class Ridge(Method[RidgeConfig]):

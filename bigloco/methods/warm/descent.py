@@ -172,9 +172,10 @@ class Descent:
         rating_steps(cell, order, self.users, self.items, self._schedule.rank, self.mean, *rates)
 
     def squared_error(self, records: np.ndarray, scale: Any = (-np.inf, np.inf)) -> float:
-        return squared_error(
+        total: float = squared_error(
             records, self.users.factors, self.items.factors, self._schedule.rank, self.mean, *scale
         )
+        return total
 
     def objective(self) -> float:
         rounds, rank = self._ratings.rounds(np.random.default_rng(0)), self._schedule.rank
