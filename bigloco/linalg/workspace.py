@@ -147,7 +147,8 @@ class Workspace:
                 if len(parts[slab]) == len(layers):  # A slab that is never written takes no memory.
                     layers.append(self.panel(left.columns, panel.columns))
                 parts[slab].append(layer := layers[len(parts[slab])])
-                runs.append((layer, slab, *_rows_at(right, shares)))
+                start, stop = _rows_at(right, shares)
+                runs.append((layer, slab, start, stop))
             source = panel.part(slabs=[slab for _, slab, _, _ in runs])
             other = None if left is right else left
             work.append(partial(tasks.sandwich_runs, other, scale, right, source, runs))

@@ -76,7 +76,7 @@ def _connect_to_s3(bucket: str) -> S3Store:
             "access_key_id": frozen.access_key,
             "secret_access_key": frozen.secret_key,
             "token": frozen.token,
-            "expires_at": datetime.now(UTC) + timedelta(minutes=6),
+            "expires_at": datetime.now(UTC) + timedelta(minutes=5, seconds=1),
         }
 
     options = _OPTIONS.copy()

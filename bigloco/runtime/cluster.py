@@ -1,5 +1,7 @@
 """Running one job's tasks on a dask.distributed cluster."""
 
+from __future__ import annotations
+
 import math
 import secrets
 import threading
@@ -56,7 +58,7 @@ class Cluster:
         self.threads: int = max(one["nthreads"] for one in workers)
         self.slots: int = sum(one["nthreads"] for one in workers)
         self._job = secrets.token_hex(8)
-        self._tickets: dict[str, Future] = {}
+        self._tickets: dict[str, Future[int]] = {}
         self._addresses: list[str] = []
         self._asked_at = -math.inf
 
@@ -76,11 +78,11 @@ class Cluster:
         """What one worker holds of exchanged arrays: its own part, and as much that it fetched."""
         return 2 * size * self.threads // self.slots
 
-    def keep(self, value: object) -> Future:
+    def keep(self, value: object) -> Future[Any]:
         """A result that dask can make again, unlike scattered data."""
-        return cast(Future, self.client.submit(_Constant(value), key=_new_name("value")))
+        return self.client.submit(_Constant(value), key=_new_name("value"))
 
-    def gather(self, futures: list[Future], advance: Advance | None = None) -> list[Any]:
+    def gather(self, futures: list[Future[Any]], advance: Advance | None = None) -> list[Any]:
         """The results, unless a task fails or no worker is left to run one."""
         results: threads.Future[list[Any]] = threads.Future()
 
@@ -111,7 +113,7 @@ class Cluster:
                 self.client.cancel(futures)
             raise
 
-    def _watch(self, results: "threads.Future[Any]") -> None:
+    def _watch(self, results: threads.Future[Any]) -> None:
         deadline = None
         while not threads.wait([results], _WATCH_SECONDS).done:
             if self._slot_addresses():
@@ -177,9 +179,10 @@ class Cluster:
         function: Callable[..., Any],
         arguments: Sequence[tuple[Any, ...]],
         places: Sequence[str | None],
-    ) -> list[Future]:
+    ) -> list[Future[Any]]:
         # Names of our own making: dask would give a repeated call a stale result.
-        name, futures = _new_name(kind), list[Future]()
+        name = _new_name(kind)
+        futures: list[Future[Any]] = []
         for place, run in groupby(range(len(arguments)), places.__getitem__):
             numbers = list(run)
             futures += self.client.map(

@@ -64,7 +64,7 @@ class Files:
 class Piece:
     """Some arrays that one task wrote, and that move between workers together."""
 
-    future: "Future"
+    future: "Future[dict[str, np.ndarray]]"
     nbytes: int
 
 

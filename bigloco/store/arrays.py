@@ -62,7 +62,7 @@ class Array:
         """Zarr's description of the array. It follows from the manifest, with no request."""
         return _metadata(self.shape, self.dtype, self.chunk_rows, fill_value)
 
-    def is_described_by(self, stored: dict[str, Any]) -> bool:
+    def is_described_by(self, stored: Any) -> bool:
         return bool(AsyncArray(stored, StorePath(MemoryStore())).metadata == self.metadata())
 
     def _opened(self, store: CheckedStore) -> AsyncArray[Any]:

@@ -30,8 +30,11 @@ def test_every_method_gives_the_scores_of_one_machine(client, store, tmp_path, m
     assert not list(tmp_path.glob(".*"))
 
 
-@pytest.mark.parametrize("method", ["loco", "ridge"])
-def test_tuning_reads_no_table_of_pages_in_the_client(client, shop, model, monkeypatch, method):
+@pytest.mark.parametrize("method, shape", [("loco", "wide"), ("ridge", "tall")])
+def test_tuning_reads_no_table_of_pages_in_the_client(
+    request, client, model, monkeypatch, method, shape
+):
+    shop = request.getfixturevalue(shape)
     local = bigloco.fit(shop.store, model, method=method, max_passes=20)["validation"]
     widest, read_slab = [], Panel.read_slab
     monkeypatch.setattr(
