@@ -25,6 +25,13 @@ def notes_on_times(untimed: Untimed) -> list[str]:
     return notes
 
 
+def notes_on_history(results: Mapping[str, MethodResult]) -> list[str]:
+    loco = results.get("loco")
+    if loco and "by_history" in loco and not loco["settings"][0].get("purchase_rank"):
+        return ["loco did not read the known purchases. For that, pass a --purchase-rank above 0."]
+    return []
+
+
 def notes_on_lists(
     lists: Mapping[str, Lists], results: Mapping[str, MethodResult], metric: str
 ) -> list[str]:

@@ -25,7 +25,7 @@ from bigloco.evaluation.comparison import (
 from bigloco.evaluation.curves import rank_curve
 from bigloco.evaluation.judging import Judge
 from bigloco.evaluation.lists import Lists, fair_metric, named_tables, read_lists
-from bigloco.evaluation.notes import notes_on_lists, notes_on_times
+from bigloco.evaluation.notes import notes_on_history, notes_on_lists, notes_on_times
 from bigloco.evaluation.results import Evaluation, FoldResult, RankCurve
 from bigloco.evaluation.splits import Fold
 from bigloco.evaluation.summary import Record, Run, spelled, verdict
@@ -177,7 +177,11 @@ def evaluate(
             "verdict": words,
             "best": best,
             "metric": judge.metric,
-            "notes": notes_on_times(untimed) + notes_on_lists(theirs, found, judge.metric),
+            "notes": [
+                *notes_on_times(untimed),
+                *notes_on_history(found),
+                *notes_on_lists(theirs, found, judge.metric),
+            ],
             "folds": described,
             "methods": {name: found[name] for name in (*names, *theirs)},
             "baseline": {"name": baseline.name, **found[baseline.name]},

@@ -6,7 +6,7 @@ import pytest
 
 import bigloco
 from bigloco.errors import InputError, StorageError
-from tests.support import planted, table_of
+from tests.support import planted, table_of, unit
 
 FIXED = {"rank": 4, "penalty": 1, "tolerance": 1e-9, "max_passes": 200}
 
@@ -105,6 +105,33 @@ def test_a_purchase_never_predicts_itself(store):
         for known, at in method["by_history"].items():
             chance = (12 - int(known)) / (200 - int(known))
             assert at["metrics"]["precision@20"]["mean"] == pytest.approx(chance, abs=0.015)
+
+
+def test_held_out_items_against_a_dense_content_profile(store, tmp_path):
+    likes, purchases = planted(150, 20, 60)
+    features = (planted(60, 25, 1, seed=1)[0] + 0.1) * np.random.default_rng(0).uniform(1, 2, (60, 25))
+    bigloco.ingest(store, likes, purchases, item_features=features)
+    options = {"split": "items", "folds": 2, "run_folds": 1}
+    with pytest.raises(InputError, match="does not read the items' features"):
+        bigloco.evaluate(store, write_split=tmp_path / "split", **options, **FIXED)
+    given = handed(tmp_path / "split")
+    new, users = (given[name].iloc[:, 0].to_numpy(int) for name in ("new_items", "test_users"))
+    assert len(new) == 30 and not given["purchases"]["item"].astype(int).isin(new).any()
+    assert set(users) == set(np.flatnonzero(purchases[:, new].any(1)))
+    purchases[:, new] = 0
+    cosines = unit(purchases @ features) @ unit(features).T
+    rows, items = np.indices(cosines.shape).reshape(2, -1)
+    dense = {"user": rows, "item": items, "score": cosines.ravel()}
+    out, report = tmp_path / "users.parquet", tmp_path / "report.html"
+    result = bigloco.evaluate(store, lists={"dense": dense}, per_user=out, report=report, **options)
+    found = pd.read_parquet(out).pivot(index="user", columns="method", values="precision@3")
+    found = found[purchases.any(1)[found.index.astype(int)]]
+    assert len(found) > 100 and (found["dense"] == found["content-profile"]).all()
+    chance = pd.read_parquet(out)["true_items"].mean() / 30
+    assert result["methods"]["loco"]["metrics"]["precision@3"]["mean"] > 2 * chance
+    assert "Lift over content-profile" in report.read_text()
+    with pytest.raises(InputError, match="nobody has bought"):
+        bigloco.evaluate(store, "social", **options)
 
 
 def test_lists_are_judged_as_written(store, tmp_path):
