@@ -112,7 +112,7 @@ def test_frames_are_matched_by_their_labels(tall):
             call()
 
 
-@pytest.mark.parametrize("method", ["loco", "loco-kernel", "cbf-knn", "social"])
+@pytest.mark.parametrize("method", ["loco", "cbf-knn", "social"])
 def test_settings_give_the_same_model_and_predict_agrees_with_recommend(tall, method):
     tuned = bigloco.LoCo(method=method).fit(tall.likes, tall.purchases)
     again = bigloco.LoCo(method=method, **tuned.settings_).fit(tall.likes, tall.purchases)
@@ -152,6 +152,7 @@ def test_clones_and_pickles_with_a_client(tall):
     assert (copy.predict(tall.new_likes) == scores).all()
 
 
+@pytest.mark.filterwarnings("ignore:Estimator LoCo does not inherit")
 def test_passes_the_checks_of_scikit_learn():
     labels = "It fits on a vector of class labels, but y is a matrix of users × items."
     reasons = {

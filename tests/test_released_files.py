@@ -66,9 +66,8 @@ def test_an_append_gives_the_store_of_one_ingest(appended, monkeypatch, store):
 def test_models_can_be_updated(appended, monkeypatch, name):
     monkeypatch.chdir(appended)
     store, model = f"{MODELS[name][0]}.zarr", f"{name}.model.zarr"
-    before = bigloco.info(model)
     after = bigloco.update(model, store)
-    assert after["users"] > before["users"] and bigloco.verify(model)["ok"]
+    assert after["purchases"] == bigloco.info(store)["purchases"] and bigloco.verify(model)["ok"]
     updated = scores_of(bigloco, name)
     bigloco.fit(store, model, **MODELS[name][1] | after["settings"])
     fresh = scores_of(bigloco, name)

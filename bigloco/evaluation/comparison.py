@@ -126,9 +126,8 @@ class Comparison:
         model, plan = replace(fitted.model, moments=None), fitted.plan
         if fold.new_items is not None and not model.popularity_term[fold.new_items].any():
             raise InputError(
-                f"With these settings {method.name} does not read the items' features, so it cannot "
-                "score the held-out ones. Leave out --rank or --penalty, or pass a --feature-weight "
-                "above 0."
+                f"With these settings {method.name} does not read the items' features, so it "
+                "cannot score the held-out ones. Pass a --feature-weight above 0, such as 1."
             )
         runtime = replace(self.data.runtime, threads=plan.threads)
         tables = (model.factors.pages, model.factors.by_liker) if model.factors else ()

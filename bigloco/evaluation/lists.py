@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from bigloco.configs.splits import LENGTHS
+from bigloco.configs.registry import METHODS
+from bigloco.configs.splits import CONTENT_PROFILE, LENGTHS
 from bigloco.errors import InputError
 from bigloco.evaluation.held_out import Batch, is_among, pairs_of, spans_with
 from bigloco.evaluation.judging import MAP, Rank
@@ -88,6 +89,8 @@ def named_tables(lists: Any) -> dict[str, list[Source]]:
         named = {}
         for source in sources_of(lists):
             named.setdefault(source.name or "lists", []).append(source)
+    if taken := [name for name in named if name in (*METHODS, CONTENT_PROFILE)]:
+        raise InputError(f"--lists {taken[0]} has the name of a method. Give it another.")
     return named
 
 
@@ -168,6 +171,16 @@ def _entries(label: str, batch: dict[str, Any], users: Ids, items: Ids) -> Field
         "revision": _test_number(fold.astype(np.int32), known.astype(np.int32)),
     }
     return {name: values[rows >= 0] for name, values in entries.items()}
+
+
+def check_folds_are_named(lists: Mapping[str, Lists], split: str, folds: int) -> None:
+    for name, one in lists.items():
+        if split in ("ratings", "items") and folds > 1 and "fold" not in one.roles:
+            raise InputError(
+                f"With --split {split}, one fold's training data is another's truth, so each fold "
+                f"needs its own lists. Add a column `fold` to --lists {name}, "
+                "or pass --run-folds 1."
+            )
 
 
 def fair_metric(lists: Mapping[str, Lists], candidates: int) -> str:

@@ -19,6 +19,7 @@ class Lift(TypedDict):
 
     over: str
     metric: str
+    #: A user counts once for each fold that tests them.
     users: int
     #: The mean of the metric for this method, and for the other.
     score: float

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from bigloco.errors import StorageError
 from bigloco.evaluation.judging import Tallies
 from bigloco.evaluation.splits import Fold, likes_of
 from bigloco.kernels.block import Block
@@ -51,14 +50,6 @@ def per_user_tables(store: Store, method: str, fold: int, tallies: Tallies) -> I
             same = [method, fold] if known is None else [method, fold, known]
             constants = [pa.repeat(value, len(users)) for value in same]
             yield pa.table([users, *constants, *columns], schema.names).cast(schema)
-
-
-def check_empty(folder: Location) -> None:
-    if folder.exists() and not (folder.is_folder() and not folder.names()):
-        raise StorageError(
-            f"--write-split needs a new or empty folder, so that no fold of another split is left "
-            f"in it, but {folder} is not one. Remove it, or name another."
-        )
 
 
 def write_fold(fold: Fold, folder: Location) -> None:

@@ -1,44 +1,35 @@
 """`evaluate`: how good each method's recommendations are on the user's own data."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import replace
 from itertools import islice
 from numbers import Integral
 from typing import Any, Unpack
 
 from bigloco.configs.keywords import spelled_out
-from bigloco.configs.registry import METHODS, Options
-from bigloco.configs.splits import CONTENT_PROFILE, SPLITS
-from bigloco.errors import BudgetError, InputError
-from bigloco.evaluation import examples as example_users
-from bigloco.evaluation import splits, tables
+from bigloco.configs.registry import Options
+from bigloco.configs.splits import SPLITS
+from bigloco.errors import InputError
+from bigloco.evaluation import splits
 from bigloco.evaluation.by_time import Untimed, by_time
 from bigloco.evaluation.comparison import (
     Comparison,
-    baseline_of,
     check_memory,
     methods_for,
     traced_method,
     usual_methods,
 )
-from bigloco.evaluation.curves import rank_curve
-from bigloco.evaluation.judging import Judge
-from bigloco.evaluation.lists import Lists, fair_metric, named_tables, read_lists
-from bigloco.evaluation.notes import notes_on_history, notes_on_lists, notes_on_times
-from bigloco.evaluation.results import Evaluation, FoldResult, RankCurve
+from bigloco.evaluation.experiment import Experiment
+from bigloco.evaluation.lists import check_folds_are_named, named_tables, read_lists
+from bigloco.evaluation.outputs import Outputs
+from bigloco.evaluation.results import Evaluation
 from bigloco.evaluation.splits import Fold
-from bigloco.evaluation.summary import Record, Run, spelled, verdict
 from bigloco.jobs.fit import FitKeywords
-from bigloco.runtime import progress
 from bigloco.runtime.executor import open_runtime
-from bigloco.runtime.location import Location, PathLike, locate
+from bigloco.runtime.location import PathLike, locate
 from bigloco.scoring.variety import check_variety
 from bigloco.store.snapshot import pinned
 from bigloco.store.store import Store
-from bigloco.tables.outputs import check_place
 from bigloco.tables.reader import open_reader
-from bigloco.tables.writer import check_format, open_writer
 from bigloco.training.data import Training
 
 _MOST_EXAMPLES = 100
@@ -90,23 +81,20 @@ def evaluate(
     _check_numbers(split, before, folds, run_folds, examples)
     check_variety(variety)
     named = named_tables(lists)
-    if taken := [name for name in named if name in (*METHODS, CONTENT_PROFILE)]:
-        raise InputError(f"--lists {taken[0]} has the name of a method. Give it another.")
-    if report is None and (item_names is not None or page_names is not None):
-        raise InputError(
-            "--item-names and --page-names are for the report's examples. Add --report."
-        )
-    outputs = {"report": report, "per_user": per_user, "write_split": write_split}
-    targets = _targets(outputs, skip_bad_rows, [*named.values(), item_names, page_names])
-    with ExitStack() as stack:
-        snapshot = stack.enter_context(pinned(store, "store"))
-        # On a cluster the scratch must be shared, as the store is and the outputs need not be.
-        beside = None if resources.get("scheduler") else next(iter(targets.values()), None)
-        runtime = stack.enter_context(
-            open_runtime(reads=[snapshot.folder], writes=beside, **resources)
-        )
-        reader = stack.enter_context(open_reader(skip_bad_rows))
-        data = Training(Store(snapshot), runtime, chosen)
+    page, table, folder, bad_rows = (
+        None if path is None else locate(path)
+        for path in (report, per_user, write_split, skip_bad_rows)
+    )
+    outputs = Outputs(page, table, folder, bad_rows, examples, item_names, page_names, raw_ids)
+    outputs.check(*named.values())
+    # On a cluster the scratch must be shared, as the store is and the outputs need not be.
+    beside = None if resources.get("scheduler") else page or table or folder
+    with (
+        pinned(store, "store") as snapshot,
+        open_runtime(reads=[snapshot.folder], writes=beside, **resources) as runtime,
+        open_reader(skip_bad_rows) as reader,
+    ):
+        data, count = Training(Store(snapshot), runtime, chosen), min(folds, run_folds or folds)
         given = [method] if isinstance(method, str) else list(method or ())
         names = list(dict.fromkeys(given or usual_methods(data, split)))
         methods = methods_for(names, data, split)
@@ -117,91 +105,13 @@ def evaluate(
             )
         check_memory(methods, data)
         theirs = read_lists(named, data.store, reader, runtime, split == "history")
-        _check_folds_are_named(theirs, split, min(folds, run_folds or folds))
-        untimed = Untimed.of(data) if split == "time" else Untimed([])
-        traced = traced_method(methods, split) if "report" in targets else None
+        check_folds_are_named(theirs, split, count)
+        traced = traced_method(methods, split) if page else None
         comparison = Comparison(data, methods, theirs, variety, traced)
-        judge = Judge(
-            data.count("users"),
-            data.count("items"),
-            fair_metric(theirs, data.count("items")),
-            rows=runtime.new_folder() if "per_user" in targets else None,
-        )
-        if "per_user" in targets:
-            schema = tables.per_user_schema(split == "history")
-            writer = stack.enter_context(open_writer(targets["per_user"], schema, raw_ids))
-        records = {name: Record(name) for name in (*names, *theirs, baseline_of(split))}
-        total = min(folds, run_folds or folds) * len(records)
-        advance = stack.enter_context(progress.stage("Evaluating", total))
-
-        def run_fold(fold: Fold, number: int, judge: Judge) -> Iterator[tuple[str, Run]]:
-            for name, run in comparison.runs(fold, number, judge):
-                records[name].add(run)
-                if judge.rows:
-                    for table in tables.per_user_tables(data.store, name, number, run.tallies):
-                        writer.write(table)
-                score = run.metrics[judge.metric].value
-                progress.log.info(f"Fold {number}, {name}: {spelled(judge.metric)} {score:.4f}")
-                advance(1)
-                yield name, run
-
-        described: list[FoldResult] = []
-        curve: RankCurve | None = None
-        for number, fold in enumerate(
-            islice(_folds(data, split, folds, before, untimed), run_folds), 1
-        ):
-            described.append(fold.described())
-            if "write_split" in targets:
-                tables.write_fold(fold, targets["write_split"] / f"fold-{number}")
-            if number > 1 or "report" not in targets:
-                dict(run_fold(fold, number, judge))
-                continue
-            batch = example_users.choose(fold.held_out, examples, chosen.seed)
-            runs = dict(
-                run_fold(fold, number, replace(judge, examples=tuple(batch.users.tolist())))
-            )
-            tallies = {name: run.tallies for name, run in runs.items()}
-            shown = example_users.describe(
-                batch, tallies, data.store, reader, item_names, page_names
-            )
-            if split != "items":
-                with suppress(InputError, BudgetError):  # The report can do without it.
-                    curve = rank_curve(fold, {name: run.settings for name, run in runs.items()})
-
-        baseline = records[baseline_of(split)]
-        best, words = verdict(list(records.values()), baseline, judge.metric)
-        found = {name: record.result(baseline, judge.metric) for name, record in records.items()}
-        result: Evaluation = {
-            "store": snapshot.root.url,
-            "split": split,
-            "verdict": words,
-            "best": best,
-            "metric": judge.metric,
-            "notes": [
-                *notes_on_times(untimed),
-                *notes_on_history(found),
-                *notes_on_lists(theirs, found, judge.metric),
-            ],
-            "folds": described,
-            "methods": {name: found[name] for name in (*names, *theirs)},
-            "baseline": {"name": baseline.name, **found[baseline.name]},
-            "inputs": reader.summaries,
-        }
-        if split == "time":
-            result["sources_without_times"] = untimed.sources
-            result["likes_without_times"] = untimed.left_out
-        if "per_user" in targets:
-            result["per_user"] = targets["per_user"].url
-        if "write_split" in targets:
-            result["write_split"] = targets["write_split"].url
-        if "report" in targets:
-            from bigloco.evaluation.report import render
-
-            result["report"], result["rank_curve"] = targets["report"].url, curve
-            result["variety_curve"] = comparison.variety_curve
-            with targets["report"].publish() as file:
-                file.write(render(result, data.store.facts, shown).encode())
-    return result
+        untimed = Untimed.of(data) if split == "time" else None
+        made = by_time(data, folds, before, untimed) if untimed else _folds(data, split, folds)
+        experiment = Experiment(comparison, names, split, outputs, reader)
+        return experiment.run(islice(made, count), count, untimed)
 
 
 def _check_numbers(
@@ -222,42 +132,7 @@ def _check_numbers(
             )
 
 
-def _targets(
-    outputs: dict[str, PathLike | None], bad_rows: PathLike | None, inputs: list[Any]
-) -> dict[str, Location]:
-    """The outputs that were asked for, once it is sure that writing them would lose nothing."""
-    every = {**outputs, "skip_bad_rows": bad_rows}
-    for name, path in every.items():
-        others = [one for other, one in every.items() if other != name]
-        check_place("--" + name.replace("_", "-"), path, *inputs, *others)
-    targets = {name: locate(path) for name, path in outputs.items() if path is not None}
-    if page := targets.get("report"):
-        if not page.name.lower().endswith((".html", ".htm")):
-            raise InputError(
-                f"The report is a web page, so end its name in .html, not {page.name}."
-            )
-        if page.is_folder():
-            raise InputError(f"--report {page} is a folder. Name a file.")
-    if "per_user" in targets:
-        check_format(targets["per_user"])
-    if "write_split" in targets:
-        tables.check_empty(targets["write_split"])
-    return targets
-
-
-def _check_folds_are_named(lists: dict[str, Lists], split: str, folds: int) -> None:
-    for name, one in lists.items():
-        if split in ("ratings", "items") and folds > 1 and "fold" not in one.roles:
-            raise InputError(
-                f"With --split {split}, one fold's training data is another's truth, so each fold "
-                f"needs its own lists. Add a column `fold` to --lists {name}, "
-                "or pass --run-folds 1."
-            )
-
-
-def _folds(data: Training, split: str, folds: int, before: Any, untimed: Untimed) -> Iterator[Fold]:
-    if split == "time":
-        return by_time(data, folds, before, untimed)
+def _folds(data: Training, split: str, folds: int) -> Iterator[Fold]:
     return {
         "users": splits.by_users,
         "history": splits.by_history,

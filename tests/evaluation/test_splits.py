@@ -8,8 +8,6 @@ import bigloco
 from bigloco.errors import InputError, StorageError
 from tests.support import planted, table_of, unit
 
-FIXED = {"rank": 4, "penalty": 1, "tolerance": 1e-9, "max_passes": 200}
-
 
 @pytest.fixture(scope="module")
 def timed(tmp_path_factory):
@@ -36,7 +34,7 @@ def lists_from(given, folder, method, purchases=None):
     store = folder / "theirs.zarr"
     purchases = pd.concat([given["purchases"], purchases])[["user", "item"]]
     bigloco.ingest(store, given["likes"][["user", "page"]], purchases, overwrite=True)
-    model = bigloco.fit(store, folder / f"{method}.zarr", method=method, **FIXED)["model"]
+    model = bigloco.fit(store, folder / f"{method}.zarr", method=method)["model"]
     found = bigloco.recommend(model, store=store, users=given["test_users"], top=100)
     return found["recommendations"].to_pandas()
 
@@ -50,7 +48,7 @@ def assert_same(result, ours, theirs):
 @pytest.mark.parametrize("split", ["users", "time", "ratings"])
 def test_another_tool_can_repeat_a_split(timed, tmp_path, split):
     (store, bought), folder = timed, tmp_path / "split"
-    options = {"split": split, "folds": 2, **FIXED}
+    options = {"split": split, "folds": 2}
     bigloco.evaluate(store, "popularity", write_split=folder, **options)
     lists = []
     for fold in (1, 2):
@@ -58,10 +56,10 @@ def test_another_tool_can_repeat_a_split(timed, tmp_path, split):
         if split != "ratings":
             assert not set(given["test_users"]["user"]) & set(given["purchases"]["user"])
         assert pairs_in(given["purchases"]) < pairs_in(bought)
-        lists.append(lists_from(given, tmp_path, "loco").assign(fold=fold))
+        lists.append(lists_from(given, tmp_path, "social").assign(fold=fold))
     shuffled = pd.concat(lists).sample(frac=1, random_state=0)
-    result = bigloco.evaluate(store, "loco", lists={"theirs": shuffled}, **options)
-    assert_same(result, "loco", "theirs")
+    result = bigloco.evaluate(store, "social", lists={"theirs": shuffled}, **options)
+    assert_same(result, "social", "theirs")
     with pytest.raises(StorageError, match="new or empty folder"):
         bigloco.evaluate(store, write_split=folder, **options)
     if split == "ratings":
@@ -71,7 +69,7 @@ def test_another_tool_can_repeat_a_split(timed, tmp_path, split):
 
 def test_history_reveals_the_earliest_purchases_and_nothing_else(timed, tmp_path):
     (store, bought), folder = timed, tmp_path / "split"
-    options = {"split": "history", "folds": 3, "run_folds": 1, **FIXED}
+    options = {"split": "history", "folds": 3, "run_folds": 1}
     bigloco.evaluate(store, "popularity", write_split=folder, **options)
     given, lists = handed(folder), []
     tested = bought[bought["user"].isin(given["test_users"]["user"])].sort_values("time")
@@ -79,19 +77,19 @@ def test_history_reveals_the_earliest_purchases_and_nothing_else(timed, tmp_path
     for known in (0, 1, 2, 3, 5, 10):
         shown = tested[counts > known].groupby("user").head(known)
         assert pairs_in(given["known_purchases"].query("known == @known")) == pairs_in(shown)
-        lists.append(lists_from(given, tmp_path, "svd", shown).assign(known=known))
+        lists.append(lists_from(given, tmp_path, "item-knn", shown).assign(known=known))
     out = tmp_path / "users.parquet"
     lists = {"theirs": pd.concat(lists)}
-    result = bigloco.evaluate(store, ["svd", "loco"], lists=lists, per_user=out, **options)
-    for known, at in result["methods"]["svd"]["by_history"].items():
+    result = bigloco.evaluate(store, ["item-knn", "social"], lists=lists, per_user=out, **options)
+    for known, at in result["methods"]["item-knn"]["by_history"].items():
         theirs = result["methods"]["theirs"]["by_history"][known]
         assert at["users"] == tested[counts > int(known)]["user"].nunique() > 0
         assert at["lift"]["score"] == pytest.approx(theirs["lift"]["score"], abs=2e-3)
     rows = pd.read_parquet(out)
     sizes = tested.groupby("user").size()[rows["user"]].to_numpy()
     assert (rows["true_items"] == sizes - rows["known"]).all()
-    cold = bigloco.evaluate(store, "loco", **options | {"split": "users"})["methods"]["loco"]
-    assert result["methods"]["loco"]["by_history"]["0"]["metrics"] == cold["metrics"]
+    cold = bigloco.evaluate(store, "social", **options | {"split": "users"})["methods"]["social"]
+    assert result["methods"]["social"]["by_history"]["0"]["metrics"] == cold["metrics"]
 
 
 def test_a_purchase_never_predicts_itself(store):
@@ -109,11 +107,13 @@ def test_a_purchase_never_predicts_itself(store):
 
 def test_held_out_items_against_a_dense_content_profile(store, tmp_path):
     likes, purchases = planted(150, 20, 60)
-    features = (planted(60, 25, 1, seed=1)[0] + 0.1) * np.random.default_rng(0).uniform(1, 2, (60, 25))
+    features = (planted(60, 25, 1, seed=1)[0] + 0.1) * np.random.default_rng(0).uniform(
+        1, 2, (60, 25)
+    )
     bigloco.ingest(store, likes, purchases, item_features=features)
     options = {"split": "items", "folds": 2, "run_folds": 1}
     with pytest.raises(InputError, match="does not read the items' features"):
-        bigloco.evaluate(store, write_split=tmp_path / "split", **options, **FIXED)
+        bigloco.evaluate(store, write_split=tmp_path / "split", **options, rank=4, penalty=1)
     given = handed(tmp_path / "split")
     new, users = (given[name].iloc[:, 0].to_numpy(int) for name in ("new_items", "test_users"))
     assert len(new) == 30 and not given["purchases"]["item"].astype(int).isin(new).any()
