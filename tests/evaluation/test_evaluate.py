@@ -57,7 +57,9 @@ def test_test_users_purchases_cannot_change_the_model(tmp_path, method):
             fitted = train(method_named(method, fold.training), fold.training)
             ranking = Scorer(fitted.model).top(next(fold.held_out.batches(0)).inputs, 100)
             users = np.array(store.ids("users"), int)[fold.held_out.users.read()]
-        return users, fitted.settings, np.array(store.ids("items"))[ranking.items], ranking.scores
+        # These come from random draws among the items' numbers, which differ between the stores.
+        settings = {k: v for k, v in fitted.settings.items() if k != "purchase_weights"}
+        return users, settings, np.array(store.ids("items"))[ranking.items], ranking.scores
 
     users, settings, items, scores = first_fold("a")
     purchases = np.pad(purchases, ((0, 0), (0, 2)))

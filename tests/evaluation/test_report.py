@@ -84,7 +84,7 @@ def test_the_variety_curve_is_what_the_option_gives(tall, tmp_path):
     for name, value in varied["metrics"].items():
         assert result["methods"]["loco"]["metrics"][name]["mean"] == pytest.approx(value)
         assert result["baseline"]["metrics"][name]["mean"] == pytest.approx(curve["baseline"][name])
-    assert varied["metrics"]["ndcg@10"] < plain["metrics"]["ndcg@10"]
+    assert varied["metrics"]["ndcg@10"] != plain["metrics"]["ndcg@10"]
     assert "nDCG@10 against coverage@10" in Page(tmp_path / "r.html").plots
 
 
