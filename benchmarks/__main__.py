@@ -5,18 +5,19 @@ from pathlib import Path
 import click
 
 import bigloco
-from benchmarks import suites, sweep, tables
+from benchmarks import history, ingestion, plain, scaling, serving, suites, sweep, tables
 from benchmarks.bench import Bench
 
 SUITES = {
     one.__name__: one
     for one in (
-        suites.fit, suites.memory, suites.ingest, suites.scoring, suites.update, suites.tuning,
-        suites.ratings, suites.cluster, suites.kernel, sweep.awkward, sweep.methods, sweep.commands,
-        suites.billion,
+        plain.plain, suites.fit, suites.memory, suites.ingest, ingestion.ids, suites.scoring,
+        history.purchases, serving.lists, suites.update, suites.tuning, suites.ratings,
+        scaling.threads, scaling.workers, scaling.traffic, suites.kernel, sweep.awkward,
+        sweep.methods, sweep.commands, suites.billion,
     )
 }  # fmt: skip
-_LISTING = "\b\n" + "\n".join(f"{name:9}{one.__doc__}" for name, one in SUITES.items())
+_LISTING = "\b\n" + "\n".join(f"{name:10}{one.__doc__}" for name, one in SUITES.items())
 
 
 @click.command(epilog=_LISTING)
@@ -27,6 +28,8 @@ _LISTING = "\b\n" + "\n".join(f"{name:9}{one.__doc__}" for name, one in SUITES.i
 )
 @click.option("--peers", help="Only these, such as sklearn,mkl; or none.")
 @click.option("--repeats", default=3, help="Our short jobs report the median of this many runs.")
+@click.option("--shapes", default="", help="Only these, such as wide,tall, in `plain` and `fit`.")
+@click.option("--released", type=Path, help="A checkout of 0.1.0, to run beside this one.")
 @click.option("--plot", type=Path, help="Draw every result kept so far into this image.")
 def main(
     names: tuple[str, ...],
@@ -34,12 +37,15 @@ def main(
     data: Path,
     peers: str | None,
     repeats: int,
+    shapes: str,
+    released: Path | None,
     plot: Path | None,
 ) -> None:
     """Time bigloco beside its peers. By default, every suite but `billion` runs."""
     data.mkdir(parents=True, exist_ok=True)
     compileall.compile_dir(Path(bigloco.__file__).parent, quiet=1)  # As an install would.
     bench = Bench(data.resolve(), scale, peers.split(",") if peers else None, repeats)
+    bench.released, bench.shapes = released, tuple(filter(None, shapes.split(",")))
     saved = data / "results.json"
     results = json.loads(saved.read_text()) if saved.exists() else {}
     bench.untimed("demo")  # Compiles the main kernels.

@@ -29,6 +29,9 @@ class Bench:
     scale: float
     peers: list[str] | None
     repeats: int
+    #: A checkout of the first release, and the only shapes to run where a suite has several.
+    released: Path | None = None
+    shapes: tuple[str, ...] = ()
     suite: str = ""
     rows: list[dict] = field(default_factory=list)
 
@@ -48,10 +51,11 @@ class Bench:
         valued = {"pages_columns": "value=plays"} if shape == "valued" else {}
         return {"pages": paths["page"], "items": paths["item"], **valued}
 
-    def store(self, shape: str, size: float = 1) -> Path:
-        path = self.path(f"{shape}.zarr", size)
+    def store(self, shape: str, size: float = 1, checkout: Path | None = None) -> Path:
+        """As this code writes it, or as another checkout does."""
+        path = self.path(f"{shape}{'-released' * bool(checkout)}.zarr", size)
         if not path.exists():
-            self.untimed("ingest", store=path, **self.tables(shape, size))
+            measure(self.command("ingest", {"store": path, **self.tables(shape, size)}), checkout)
         return path
 
     def ratings(self, count: int) -> tuple[Path, Path]:

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 # A child inherits its parent's high-water mark, so a small process of its own starts the command.
 _STARTER = """
@@ -23,10 +24,16 @@ class Measurement:
     result: dict
 
 
-def measure(command: list[str]) -> Measurement:
-    """Raises `RuntimeError`, with the command's last words, if it fails."""
+def measure(command: list[str], checkout: Path | None = None) -> Measurement:
+    """Raises `RuntimeError`, with the command's last words, if it fails.
+
+    `python -m bigloco` runs the code of the `checkout`, if one is given.
+    """
     done = subprocess.run(
-        [sys.executable, "-S", "-c", _STARTER, *command], capture_output=True, text=True
+        [sys.executable, "-S", "-c", _STARTER, *command],
+        capture_output=True,
+        text=True,
+        cwd=checkout,
     )
     if done.returncode:
         raise RuntimeError((done.stderr.strip().splitlines() or ["killed"])[-1])

@@ -145,6 +145,38 @@ def polars(path: str) -> None:
 
 
 @peer
+def lightfm(store: str, new_likes: str, out: str) -> None:
+    """WARP on users' likes as features. Writes its top 100 for new users."""
+    import pandas as pd
+    import scipy.sparse
+    from lightfm import LightFM
+    from sklearn.preprocessing import normalize
+
+    opened = bigloco.open_store(store)
+    likes, purchases = (opened.to_scipy(one) for one in ("likes", "purchases"))
+    model = LightFM(64, loss="warp", random_state=0)
+    with timed():
+        features = normalize(scipy.sparse.csr_matrix(likes))
+        model.fit(
+            scipy.sparse.coo_matrix(purchases), features, epochs=12, num_threads=os.cpu_count()
+        )
+    new = pd.read_parquet(new_likes)
+    pages = pd.Index(np.array(opened.ids("pages"), int)).get_indexer(new["page"])
+    rows, users = pd.factorize(new["user"])
+    known = pages >= 0
+    entries = (np.ones(known.sum(), np.float32), (rows[known], pages[known]))
+    vectors = normalize(scipy.sparse.csr_matrix(entries, (len(users), likes.shape[1])))
+    vectors, tops = vectors @ model.user_embeddings, []
+    for some in np.array_split(vectors, len(vectors) // 500 + 1):
+        scores = some @ model.item_embeddings.T + model.item_biases
+        top = np.argpartition(-scores, 99)[:, :100]
+        tops.append(np.take_along_axis(top, np.argsort(-np.take_along_axis(scores, top, 1)), 1))
+    items = np.array(opened.ids("items"))[np.vstack(tops).ravel()]
+    ranks = np.tile(np.arange(1, 101), len(users))
+    pd.DataFrame({"user": np.repeat(users, 100), "rank": ranks, "item": items}).to_parquet(out)
+
+
+@peer
 def implicit_top(export: str, top: str) -> None:
     """Top-N from the factors that `bigloco export` wrote."""
     import pyarrow.parquet as pq
@@ -165,7 +197,6 @@ def implicit_fit(store: str, method: str, rank: str) -> None:
 
     purchases = matrix(store, "purchases")
     makers = {
-        "als": lambda: implicit.als.AlternatingLeastSquares(int(rank), iterations=15),
         "bpr": lambda: implicit.bpr.BayesianPersonalizedRanking(int(rank), iterations=30),
         "knn": lambda: implicit.nearest_neighbours.CosineRecommender(int(rank)),
     }

@@ -6,7 +6,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +13,6 @@ import pyarrow.parquet as pq
 
 from benchmarks import shapes
 from benchmarks.bench import Bench
-from benchmarks.measure import measure
 
 THREE = ("wide", "tall", "square")
 FIXED = {"rank": 100, "penalty": 1}
@@ -22,7 +20,7 @@ FIXED = {"rank": 100, "penalty": 1}
 
 def fit(bench: Bench) -> None:
     """Rank 100 on the three shapes, beside scikit-learn, MKL and dask."""
-    for shape in THREE:
+    for shape in bench.shapes or THREE:
         store, rank = bench.store(shape), min(100, int(bench.scale * 1e4))
         ours = bench.ours(shape, "fit", store=store, rank=rank, penalty=1, weighting="none")
         energy = sum(np.square(ours["singular_values"]))
@@ -68,14 +66,7 @@ def scoring(bench: Bench) -> None:
     out = bench.path("recs.parquet")
     new = bench.path("new.parquet")
     users = max(tall.users * 3 // 20, 50)
-    shapes.write_parquet(
-        shapes.pairs(
-            replace(tall, users=users, likes=replace(tall.likes, draws=tall.likes.draws * 3 // 20)),
-            "page",
-            seed=1,
-        ),
-        new,
-    )
+    shapes.write_parquet(shapes.pairs(tall.with_users(users), "page", seed=1), new)
     model = bench.untimed("fit", store=store, **FIXED)["model"]
     for name, path, tops in (
         ("", model, (10, 100)),
@@ -180,9 +171,6 @@ def tuning(bench: Bench) -> None:
         folds=24,
         run_folds=1,
     )
-    for shape in ("wide", "tall"):
-        plain = bench.ours(f"plain fit, {shape}", "fit", once=True, store=bench.store(shape))
-        bench.note(plain, f"chose rank {plain['rank']}")
 
 
 def ratings(bench: Bench) -> None:
@@ -208,41 +196,6 @@ def ratings(bench: Bench) -> None:
         bench.note(ours, f"RMSE {np.sqrt(np.mean(errors**2)):.4f}")
     if theirs := bench.peer("lfm", "surprise", train, test, 100, 20):
         bench.note(theirs, f"RMSE {theirs['rmse']:.4f}")
-
-
-def cluster(bench: Bench) -> None:
-    """Tall on one and on two one-thread workers, and the bytes that a pass moves."""
-    import psutil
-    from distributed import LocalCluster
-
-    def moved(pids: list[int]) -> np.ndarray:
-        counters = [psutil.Process(pid).io_counters() for pid in pids]
-        files = np.sum([(one.read_chars, one.write_chars) for one in counters], axis=0)
-        return np.append(files, psutil.net_io_counters(pernic=True)["lo"].bytes_sent)
-
-    def traffic(local: LocalCluster, options: dict) -> str:
-        pids = [nanny.pid for nanny in local.workers.values()]
-        marks = [moved(pids)]
-        for passes in (2, 4):
-            bench.untimed("fit", max_passes=passes, tolerance=1e-12, **options)
-            marks.append(moved(pids))
-        read, written, sent = np.diff(marks, 2, axis=0)[-1] / 2e6
-        return f"a pass reads {read:.0f} MB, writes {written:.0f} MB and sends {sent:.1f} MB"
-
-    store, environment = bench.store("tall"), dict(os.environ)
-    private = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    runs, notes = {1: [], 2: []}, {}
-    # The sizes take turns, so that a change in the machine's speed meets both.
-    for count in [*runs] * bench.repeats:
-        with LocalCluster(n_workers=count, threads_per_worker=1, **private) as local:
-            os.environ.clear()  # A nanny leaves its thread limits behind.
-            os.environ.update(environment)
-            options = {"store": store, "scheduler": local.scheduler_address, **FIXED}
-            bench.untimed("fit", max_passes=2, **options)  # Workers import and load kernels.
-            notes[count] = notes.get(count) or traffic(local, options)
-            runs[count].append(measure(bench.command("fit", options)))
-    for count, job in ((1, "1 worker"), (2, "2 workers")):
-        bench.note(bench.median(job, runs[count]), notes[count])
 
 
 def kernel(bench: Bench) -> None:

@@ -10,7 +10,6 @@ _SIZES = {"small": 0.1, "large": 1}
 _PEERS = {
     "loco": ("sklearn", 32),
     "svd": ("sklearn_svd", 32),
-    "als": ("implicit_fit", "als", 32),
     "item-knn": ("implicit_fit", "knn", 50),
 }
 _SETTINGS = {"rank": 32, "penalty": 1}

@@ -54,7 +54,7 @@ def plot(rows: list[dict], path: Path) -> None:
     timed = [
         row
         for row in rows
-        if row["seconds"] and row["suite"] in ("fit", "ingest", "scoring", "ratings")
+        if row["seconds"] and row["suite"] in ("plain", "fit", "ingest", "scoring", "ratings")
     ]
     raced = dict.fromkeys(
         (row["suite"], row["job"]) for row in timed if not row["who"].startswith("bigloco")

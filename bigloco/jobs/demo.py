@@ -4,10 +4,11 @@ import csv
 import tempfile
 from itertools import product
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
+from bigloco.configs.keywords import spelled_out
 from bigloco.errors import StorageError
 from bigloco.jobs.fit import fit
 from bigloco.jobs.ingest import ingest
@@ -26,6 +27,28 @@ _TASTES = {
 _PAGE_FORMS = ["{} Daily", "{} Club", "We Love {}", "{} Forum"]
 _BOOK_FORMS = ["{} for Beginners", "The Big Book of {}", "A Year of {}"]
 _READERS, _NEW_READERS = 1500, 3
+
+
+class NewUser(TypedDict):
+    user: str
+    likes: list[str]
+    recommendations: list[str]
+
+
+class DemoResult(TypedDict):
+    synthetic: bool
+    out: str | None
+    users: int
+    pages: int
+    likes: int
+    items: int
+    purchases: int
+    method: str
+    rank: int | None
+    penalty: float | None
+    #: The held-out users' "map" and "popularity_map".
+    validation: dict[str, float]
+    new_users: list[NewUser]
 
 
 def _choices(
@@ -47,8 +70,13 @@ def _write(path: Path, thing: str, chosen: dict[str, list[str]]) -> Path:
     return path
 
 
-def demo(out: PathLike | None = None, **resources: Unpack[Resources]) -> dict[str, Any]:
-    """Run the three steps, keeping their files in the new folder `out` if one is given."""
+@spelled_out(Resources)
+def demo(out: PathLike | None = None, **resources: Unpack[Resources]) -> DemoResult:
+    """Ingest, fit and recommend on a small, synthetic bookshop.
+
+    out: A new folder in which to keep the tables, the store and the model.
+    memory, threads, scheduler, scratch: See `Resources`.
+    """
     if out and Path(out).exists() and any(Path(out).iterdir()):
         raise StorageError(f"{out} is not empty. Name a new folder.")
     rng = np.random.default_rng(0)
@@ -80,9 +108,15 @@ def demo(out: PathLike | None = None, **resources: Unpack[Resources]) -> dict[st
         )["recommendations"].to_pylist()
     return {
         "synthetic": True,
-        "out": out and str(out),
-        **{name: stored[name] for name in ("users", "pages", "likes", "items", "purchases")},
-        **{name: fitted[name] for name in ("method", "rank", "penalty")},
+        "out": str(out) if out else None,
+        "users": stored["users"],
+        "pages": stored["pages"],
+        "likes": stored["likes"],
+        "items": stored["items"],
+        "purchases": stored["purchases"],
+        "method": fitted["method"],
+        "rank": fitted["rank"],
+        "penalty": fitted["penalty"],
         "validation": {
             name: (fitted["validation"] or {})[name] for name in ("map", "popularity_map")
         },

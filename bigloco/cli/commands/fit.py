@@ -10,13 +10,21 @@ from bigloco.cli.fit_options import MAIN_OPTIONS, method_option, setting_section
 from bigloco.cli.text import Result, cell, named_values, size
 from bigloco.configs.registry import METHODS
 
+_SHOWN_IF_USED = ("dimensions", "half_life", "friends_of_friends", "purchase_rank")
+
 
 def describe_model(result: Result) -> Iterator[str]:
-    settings = result["settings"] | {
+    settings = {
+        name: value
+        for name, value in result["settings"].items()
+        if name != "purchase_weights" and (value or name not in _SHOWN_IF_USED)
+    } | {
         name: result[name]
-        for name in ("rank", "penalty", "weighting")
+        for name in ("rank", "penalty", "weighting", "min_rating")
         if result.get(name) is not None
     }
+    if days := settings.get("half_life"):
+        settings["half_life"] = f"{days:g}d"
     fitted = f"{result['method']} on {result['users']:,} warm users"
     yield f"{fitted}: {named_values(settings)}" if settings else fitted
     if "passes" in result:
@@ -34,6 +42,8 @@ def describe_model(result: Result) -> Iterator[str]:
             f"Validation mAP@100 {tried['map']:.4f}, against {tried['popularity_map']:.4f} for "
             f"popularity ({tried['users']:,} users)."
         )
+        if beyond := tried.get("rank_beyond_memory"):
+            yield f"Memory limited this model: rank {beyond} did not fit."
     elif tried:
         yield f"Validation RMSE {tried['rmse']:.4f} ({tried['ratings']:,} ratings)."
 
