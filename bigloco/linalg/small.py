@@ -1,6 +1,21 @@
 """Algebra on vectors and small matrices, safe against zeros and rounding."""
 
+from contextlib import AbstractContextManager
+from functools import cache
+
 import numpy as np
+from threadpoolctl import ThreadpoolController
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def one_thread() -> AbstractContextManager[object]:
+    """For LAPACK, whose threads meet so often that one busy core slows them all fifty times."""
+    limit: AbstractContextManager[object] = _blas().limit(limits=1)
+    return limit
 
 
 def safe_inverse(weights: np.ndarray) -> np.ndarray:
@@ -20,7 +35,8 @@ def inverse_lengths(squares: np.ndarray) -> np.ndarray:
 
 def descending_eigh(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Signs are fixed by a smooth rule, so that rounding does not flip a vector."""
-    values, vectors = np.linalg.eigh(matrix)
+    with one_thread():
+        values, vectors = np.linalg.eigh(matrix)
     vectors *= np.where(np.cos(np.arange(len(vectors))) @ vectors < 0, -1, 1)
     return values[::-1], vectors[:, ::-1]
 

@@ -9,9 +9,10 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from bigloco.linalg.panel import Panel
-from bigloco.linalg.small import descending_eigh, whitener
+from bigloco.linalg.small import descending_eigh, one_thread, whitener
 from bigloco.linalg.workspace import Workspace
 from bigloco.model.facts import Settings
 from bigloco.model.model import Head, Moments
@@ -21,6 +22,8 @@ from bigloco.runtime.shared import Latest
 _PIVOT = 50
 #: Popular items count for more in what is pooled, but less than in proportion.
 _POOL_EXPONENT = -0.25
+#: Above this size, the faster inverse repays the import of scipy.
+_WORTH_CHOLESKY = 600
 
 
 @dataclass(frozen=True)
@@ -99,7 +102,8 @@ class Sums:
             )
 
         def narrow() -> Sums:
-            span = np.linalg.qr(self._directions.get(rank, strongest_first)[:, :dimensions])[0]
+            with one_thread():
+                span = np.linalg.qr(self._directions.get(rank, strongest_first)[:, :dimensions])[0]
             squares, turn = descending_eigh(span.T @ gram @ span)
             lift = np.zeros((len(self.gram), len(squares) + 1))
             lift[:rank, :-1], lift[-1, -1] = span @ turn, 1
@@ -235,7 +239,17 @@ def _bordered_inverse(block: np.ndarray, sums: np.ndarray, users: float) -> np.n
 def _symmetric_inverse(matrix: np.ndarray) -> np.ndarray:
     if np.count_nonzero(matrix) == len(matrix):
         return np.diag(1 / np.diagonal(matrix))
-    return np.linalg.inv(matrix)
+    if len(matrix) > _WORTH_CHOLESKY:
+        from scipy.linalg import lapack
+
+        # scipy brings a BLAS of its own, which must keep to the limit that numpy's has.
+        with threadpool_limits(min((one["num_threads"] for one in threadpool_info()), default=1)):
+            factor, indefinite = lapack.dpotrf(matrix.T)
+            if not indefinite:
+                upper = lapack.dpotri(factor, overwrite_c=True)[0]
+                return np.asarray(np.triu(upper, 1).T + upper)
+    with one_thread():
+        return np.linalg.inv(matrix)
 
 
 def _scatter_tile(
