@@ -92,9 +92,14 @@ def remove_if_abandoned(place: "Location") -> None:
             place.remove()
 
 
+def is_lease(name: str) -> bool:
+    """One that its owner was killed while writing counts too, so that it is cleared."""
+    return name.startswith((PREFIX, f".{PREFIX}"))
+
+
 def _leases(folder: "Location") -> list["Location"]:
     names = folder.names(with_leases=True)
-    return [folder / name for name in names if name.startswith(PREFIX)]
+    return [folder / name for name in names if is_lease(name)]
 
 
 def _has_ended(place: "Location", locked: bool) -> bool:

@@ -82,7 +82,7 @@ class Location:
     def names(self, *, with_leases: bool = False) -> list[str]:
         """What a folder holds; nothing if it is absent."""
         found = sorted(self._names())
-        return [name for name in found if with_leases or not name.startswith(leases.PREFIX)]
+        return [name for name in found if with_leases or not leases.is_lease(name)]
 
     def _names(self) -> list[str]:
         try:

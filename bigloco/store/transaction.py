@@ -28,7 +28,6 @@ from bigloco.store.snapshot import MANIFEST, Snapshot
 
 _GENERATION = re.compile(r"g-\d{10}-[0-9a-f]{12}")
 _COPIES_AT_ONCE = 8
-_TEMPORARY = (f".{MANIFEST}", "..bigloco-")
 
 
 class Transaction:
@@ -257,7 +256,7 @@ def _renames_folders(parent: Location) -> bool:
 
 def _refuse_foreign(target: Location, kind: str) -> None:
     names = target.names()
-    ours = all(_GENERATION.fullmatch(name) or name.startswith(_TEMPORARY) for name in names)
+    ours = all(_GENERATION.fullmatch(name) or name.startswith(f".{MANIFEST}") for name in names)
     if not (MANIFEST in names or (ours and target.is_folder())):
         raise StorageError(
             f"{target} exists and is not a bigloco {kind}, so it is left alone. Use another path."

@@ -37,9 +37,9 @@ main()
 POINTS = [
     ("open .*/g-", 1),
     ("open .*/g-", 25),
-    ("open .*partial", 1),
-    ("os.rename .*partial", 1),
-    ("os.remove .*partial", 1),
+    ("os.rename .*zarr/..bigloco-lease", 1),
+    ("os.rename .*zarr/.zarr.json.partial", 1),
+    ("os.remove .*zarr/.zarr.json.partial", 1),
     (r"os.remove c\.0", 3),
 ]
 
@@ -142,7 +142,7 @@ def test_fit_resumes_from_its_last_pass(wide, model, tmp_path, how, damage):
 def test_killed_scoring_neither_repeats_nor_loses_a_user(files, store, tmp_path):
     model = bigloco.fit(store, rank=3, penalty=1)["model"]
     arguments = ("recommend", "--model", model, "--pages", files[1], "--threads", 1, "--out")
-    stop(("os.rename .*partial", 1), *arguments, tmp_path / "one.csv")
+    stop(("os.rename .*one.csv.partial", 1), *arguments, tmp_path / "one.csv")
     assert not (tmp_path / "one.csv").exists()
     stop(("os.rename .*part-", 2), *arguments, tmp_path / "recs")
     assert (
