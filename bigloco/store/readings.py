@@ -48,3 +48,11 @@ class Reading(Struct, frozen=True, kw_only=True, omit_defaults=True):
     #: Whether each friendship also counts in reverse.
     mutual: bool = False
     profile: Layout | None = None
+
+
+def presumed_readings(sources: list[str], valued: list[str]) -> dict[str, Reading]:
+    """For a store that remembers none: where it has values, later tables have them too."""
+    names = ["--items"] * ("purchases" in valued)
+    if "likes" in valued and len(sources) == 1:
+        names += sources
+    return dict.fromkeys(names, Reading(columns={"value": "value"}))

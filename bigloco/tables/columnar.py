@@ -16,7 +16,7 @@ from bigloco.tables.cells import as_arrow, decoded, is_list
 from bigloco.tables.parts import SAMPLE_ROWS, Cells, File, Report
 from bigloco.tables.streams import unreadable
 
-_BATCH_CELLS = 1 << 18
+_BATCH_CELLS, _BATCH_BYTES = 1 << 18, 8 << 20
 _PART_ROWS = 1 << 20
 
 
@@ -78,6 +78,7 @@ def open_parquet(file: Location, label: str) -> File:
         if len(ids := range(one["start"], one["stop"], one["step"])) == facts.num_rows
     }
     names = [*ranges, *stored]
+    widths = {name: one.nbytes / max(len(one), 1) for name, one in zip(stored, sample, strict=True)}
     pieces, groups, size, first, rows = [], [], 0, 0, 0
     for number in range(facts.num_row_groups):
         groups.append(number)
@@ -88,7 +89,7 @@ def open_parquet(file: Location, label: str) -> File:
             or rows - first >= _PART_ROWS
             or number == facts.num_row_groups - 1
         ):
-            pieces.append(_RowGroups(file, label, names, ranges, groups, first, size))
+            pieces.append(_RowGroups(file, label, names, ranges, widths, groups, first, size))
             groups, size, first = [], 0, rows
     counted = [_counted(ids[:SAMPLE_ROWS]) for ids in ranges.values()]
     return File(label, names, [*counted, *sample], pieces)
@@ -108,22 +109,31 @@ class _RowGroups:
     label: str
     names: list[str]
     ranges: dict[str, range]
+    #: The bytes of each stored column in one of the first rows.
+    widths: dict[str, float]
     groups: list[int]
     first_row: int
     size: int
     portable: bool = True
 
+    def _batch_rows(self, facts: pq.FileMetaData, stored: list[str]) -> int:
+        """Rows that hold lists, long ids or many columns are large, so fewer make a batch."""
+        groups = [facts.row_group(number) for number in self.groups]
+        every = (group.column(at) for group in groups for at in range(group.num_columns))
+        prefixes = tuple(f"{name}." for name in stored)
+        chunks = [one for one in every if f"{one.path_in_schema}.".startswith(prefixes)]
+        rows = max(sum(group.num_rows for group in groups), 1)
+        cells = sum(one.num_values for one in chunks) / rows
+        # Dictionary pages hide the size of repeated ids, which only the first rows show.
+        size = sum(one.total_uncompressed_size for one in chunks) / rows
+        size = max(size, sum(self.widths[name] for name in stored))
+        return max(int(min(_BATCH_CELLS / max(cells, 1), _BATCH_BYTES / max(size, 1))), 1)
+
     def cells(self, wanted: Mapping[int, str], report: Report) -> Iterator[Cells]:
         names = {at: self.names[at] for at in wanted}
         stored = [name for name in names.values() if name not in self.ranges] or self.names[-1:]
         with _parquet(self.file, self.label) as parquet:
-            # Rows that hold lists or many columns are long, so fewer of them make a batch.
-            groups = [parquet.metadata.row_group(number) for number in self.groups]
-            chunks = (group.column(at) for group in groups for at in range(group.num_columns))
-            prefixes = tuple(f"{name}." for name in stored)
-            cells = sum(c.num_values for c in chunks if f"{c.path_in_schema}.".startswith(prefixes))
-            rows = max(_BATCH_CELLS * sum(g.num_rows for g in groups) // max(cells, 1), 1)
-            done = self.first_row
+            rows, done = self._batch_rows(parquet.metadata, stored), self.first_row
             for batch in parquet.iter_batches(rows, self.groups, stored, use_threads=False):
                 columns = {
                     at: _counted(self.ranges[name][done : done + len(batch)])
@@ -145,8 +155,11 @@ class Batches:
     size: int = 0
 
     def cells(self, wanted: Mapping[int, str], report: Report) -> Iterator[Cells]:
-        done, step = 0, max(_BATCH_CELLS // len(wanted), 1)
+        done = 0
         for whole in self.scan([self.names[at] for at in wanted]):
+            top = _sample(whole, [self.names[at] for at in wanted])
+            fitting = _BATCH_BYTES * len(top[0]) // max(sum(one.nbytes for one in top), 1)
+            step = max(min(_BATCH_CELLS // len(wanted), fitting), 1)
             for start in range(0, len(whole), step):
                 batch = whole[start : start + step]
                 yield _cells({at: batch[self.names[at]] for at in wanted}, len(batch), done)

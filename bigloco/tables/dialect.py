@@ -137,6 +137,22 @@ def _named_header(rows: list[_Row], schema: Schema, hints: Hints) -> int | None:
     return None
 
 
+class _Merit(NamedTuple):
+    """How well a delimiter splits a sample. The first field counts most."""
+
+    has_header: bool
+    even_share: float
+    keeps_quotes: bool
+
+
+def _yields_to(spaces: _Merit, other: _Merit) -> bool:
+    """Ids and titles often hold spaces, so spaces delimit only where nothing else comes close."""
+    is_better = spaces.has_header or spaces.keeps_quotes > other.keeps_quotes
+    return not other.has_header and (
+        other.even_share < spaces.even_share / 2 or (is_better and spaces.even_share == 1)
+    )
+
+
 def _choose_delimiter(
     samples: dict[str, list[_Row]], schema: Schema, hints: Hints, label: str
 ) -> str:
@@ -148,12 +164,11 @@ def _choose_delimiter(
         width = _usual_width(body, needed) if body else 0
         fitting = [row for row in body if row.width == width >= needed]
         if fitting and (not is_list or len(fitting) == len(body) or header is not None):
-            torn = any(cell.count('"') == 1 for row in fitting for cell in row.cells)
+            torn = any(cell.count('"') % 2 for row in fitting for cell in row.cells)
             named = header is not None and rows[header].width >= needed
-            merits[delimiter] = (named, round(len(fitting) / len(body), 1), not torn)
-    # Ids and titles often hold spaces, so spaces delimit only where nothing else comes close.
+            merits[delimiter] = _Merit(named, round(len(fitting) / len(body), 1), not torn)
     spaces = merits.pop(" ", None)
-    if spaces and not is_list and all(not m[0] and m[1] < spaces[1] / 2 for m in merits.values()):
+    if spaces and not is_list and all(_yields_to(spaces, merit) for merit in merits.values()):
         return " "
     best = [delimiter for delimiter, merit in merits.items() if merit == max(merits.values())]
     after_commas = [cell for row in samples.get(",", [])[1:] for cell in row.cells[1:]]

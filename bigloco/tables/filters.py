@@ -12,7 +12,7 @@ from bigloco.errors import InputError
 from bigloco.store.matrix import NO_TIME
 from bigloco.tables.cells import filled, holds, mask_of, texts, to_floats, to_numbers, to_text
 from bigloco.tables.parts import RowError
-from bigloco.tables.times import form_of, read_times
+from bigloco.tables.times import read_times
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
@@ -59,20 +59,19 @@ class Condition:
 
 def conditions_of(where: str | None, option: str) -> list[Condition]:
     """`event=purchase|order,price>0` as conditions, all of which a row must meet."""
-    conditions = []
-    for text in where.split(",") if where and where != "none" else []:
-        found = re.fullmatch(r"\s*(.+?)\s*(==?|!=|<=|>=|<|>)\s*(.*?)\s*", text)
-        if found:
-            values = [value.strip().strip("'\"") for value in found[3].split("|")]
-            one = Condition(found[1], found[2].replace("==", "="), values)
-            bound = texts(values)
-        if not found or (
-            one.sign in _ORDERS and (values[1:] or (not form_of(bound) and one.compares_times))
+    if not where or where == "none":
+        return []
+    return [_condition(text, option) for text in where.split(",")]
+
+
+def _condition(text: str, option: str) -> Condition:
+    if found := re.fullmatch(r"\s*(.+?)\s*(==?|!=|<=|>=|<|>)(.*)", text):
+        values = [value.strip().strip("'\"") for value in found[3].split("|")]
+        if found[2] not in _ORDERS or (
+            not values[1:] and read_times(texts(values), None) != NO_TIME
         ):
-            raise InputError(
-                f"Cannot read {option}-where {text!r}. Write conditions such as "
-                "event=purchase|order, status!=refunded, price>0 or date>=2024-01-31, with "
-                "commas between them."
-            )
-        conditions.append(one)
-    return conditions
+            return Condition(found[1], found[2].replace("==", "="), values)
+    raise InputError(
+        f"Cannot read {option}-where {text!r}. Write conditions such as event=purchase|order, "
+        "status!=refunded, price>0 or date>=2024-01-31, with commas between them."
+    )

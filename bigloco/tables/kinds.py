@@ -22,6 +22,7 @@ _STEPS, _STEPS_PER_RANGE = 24, 4
 _FEW_NUMBERS = 32
 #: The share of a column's cells that must be numbers or dates, if it is to have ranges.
 _MOSTLY = 0.8
+_DAY = 86_400_000.0
 _DATED = r"(?i:date|birth|joined|sign.?up|regist|since)|At$|_at$"
 _CODES = r".*(code|zip|postal|plz|phone)"
 
@@ -127,6 +128,12 @@ class Sample:
 
 def _edges(numbers: np.ndarray, kind: str) -> list[float]:
     """Cuts between the numbers, spaced half by how many users lie between them and half by size."""
+    # Among many close numbers, a cut at a round one does as well, and reads better.
+    spread = float(np.subtract(*np.quantile(numbers, [0.75, 0.25])))
+    if kind == "date" and spread > 50 * _DAY:
+        numbers = numbers // _DAY * _DAY
+    elif kind == "number" and spread and len(np.unique(numbers)) > 500:
+        numbers = numbers.round(-int(np.floor(np.log10(spread / 50))))
     values, counts = np.unique(numbers, return_counts=True)
     low, high = np.quantile(numbers, [0.01, 0.99])
     middles = (values[:-1] + values[1:]) / 2
@@ -142,7 +149,7 @@ def _edges(numbers: np.ndarray, kind: str) -> list[float]:
 def _round(below: float, above: float, kind: str) -> float:
     """A number that is short to write, in the middle of a gap; at most `above`, which it starts."""
     middle, slack = (below + above) / 2, (above - below) / 4
-    units = [86_400_000.0, 1000.0, 1.0] if kind == "date" else 10.0 ** np.arange(18, -19, -1)
+    units = [_DAY, 1000.0, 1.0] if kind == "date" else 10.0 ** np.arange(18, -19, -1)
     for unit in units:
         edge = float(f"{np.floor(middle / unit + 0.5) * unit:.15g}")
         if below < edge <= above and (abs(edge - middle) <= slack or above - below <= unit):

@@ -58,7 +58,8 @@ def open_likes(
         *((one, of_friends, FRIENDS) for one in _open(found, friends, of_friends, [FRIENDS])),
     ]:
         earlier = (readings or {}).get(name)
-        if name == FRIENDS and mutual_friends and may_add and earlier and not earlier.mutual:
+        is_one_way = earlier and earlier.width and not earlier.mutual
+        if name == FRIENDS and mutual_friends and may_add and is_one_way:
             raise InputError(
                 "The store's friendships go one way, and --mutual-friends would turn only the "
                 "new ones round. Leave it out, or ingest all of them afresh."
@@ -205,8 +206,8 @@ def _examine(found: Inputs, opened: Opened, roles: Schema, name: str, remember: 
 
 def _merged(first: Reading, later: Reading, roles: Schema) -> Reading:
     """A source keeps its first reading, with whatever a later table needed beyond it."""
-    if not first.columns:  # It was a matrix.
-        return structs.replace(later, mutual=first.mutual)
+    if not first.width:  # It was a matrix, or its reading was only presumed.
+        return structs.replace(later, columns=first.columns | later.columns, mutual=first.mutual)
     added = {
         role: column
         for role, column in later.columns.items()
@@ -222,7 +223,15 @@ def _add_profiles(
 ) -> None:
     """Add the tables of one source of profiles, whose layout is learned if it is new."""
     reading = found.readings.get(name)
-    tables = [found.reader.examine(one.source, roles, one.files, reading) for one in opened]
+    # A file without a header has the columns of the first one, if it has as many.
+    first = next((one.first.names for one in opened if one.first), None)
+    header = (reading.header if reading else first) or []
+    tables = []
+    for source, files in opened:
+        named = [
+            f if f.names or f.width != len(header) else replace(f, names=header) for f in files
+        ]
+        tables.append(found.reader.examine(source, roles, named, reading))
     filled = [table for table in tables if table.reading]
     if filled and filled[0].reading and not reading:
         reading = structs.replace(filled[0].reading, profile=learn_layout(filled))

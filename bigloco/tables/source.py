@@ -85,17 +85,20 @@ def _is_table(data: Any) -> bool:
     )
 
 
+def _is_dict(data: Any) -> bool:
+    """scipy's DOK matrices are dicts too."""
+    return isinstance(data, Mapping) and not hasattr(data, "shape")
+
+
 def _is_record(data: Any) -> bool:
-    return isinstance(data, Mapping) and any(
-        isinstance(cell, str | int | float) for cell in data.values()
-    )
+    return _is_dict(data) and any(isinstance(cell, str | int | float) for cell in data.values())
 
 
 def sources_of(data: Any) -> list[Source]:
     """None, one table, a list of tables or a dict of named tables, as a list of sources."""
     if data is None:
         return []
-    if isinstance(data, Mapping) and data and all(map(_is_table, data.values())):
+    if _is_dict(data) and data and all(map(_is_table, data.values())):
         return [
             replace(table if isinstance(table, Source) else Source(table), name=str(name))
             for name, table in data.items()

@@ -22,6 +22,7 @@ from bigloco.tables.cells import (
     holds,
     is_text,
     mask_of,
+    matches,
     to_floats,
     to_text,
 )
@@ -58,7 +59,7 @@ def form_of(column: pa.Array) -> str | None:
         return None
     found = pc.extract_regex(column, _THREE_NUMBERS).drop_null()
     if not len(found):
-        return "dates" if (read_times(column[:100], None) != NO_TIME).any() else None
+        return "dates" if matches(column, r"\d").any() else None
     first, second, year = map(to_floats, found.flatten())
     # 24-01-31 and 24-01-30 are surely not one day in two years.
     if year.max() <= 31 and len(np.unique(year)) > len(np.unique(first[first > 12])) > 0:

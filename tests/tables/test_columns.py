@@ -176,6 +176,11 @@ def test_public_forms(read, form):
     assert read(FORMS[form]) == [("a", "p"), ("b", "q")]
 
 
+def test_spaces_delimit_where_commas_are_quoted(read):
+    for text in ('"cy" "Rock, Paper"\n', 'user page\ncy "Rock, Paper"\n'):
+        assert read(text) == [("cy", "Rock, Paper")]
+
+
 def test_adjacency_lists(read):
     rows = [("0", "10"), ("0", "11"), ("0", "12"), ("2", "10"), ("3", "13"), ("3", "10")]
     text = "0 10 11 12\n1\n2 10 \n3 13 10\n"

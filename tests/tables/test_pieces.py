@@ -23,7 +23,7 @@ from hypothesis import strategies as st
 from bigloco.errors import InputError
 from bigloco.tables.likes import Report, open_likes
 from bigloco.tables.reader import Reader
-from bigloco.tables.source import Source
+from bigloco.tables.source import Source, sources_of
 
 
 def read_apart(table, bad_rows=None):
@@ -115,6 +115,8 @@ def test_users_own_arrays(read, tmp_path, monkeypatch):
             group.create_array(part, data=getattr(matrix, part), chunks=(16,))
         assert sorted(read(name=f"mine.zarr/{name}")) == sorted(read(group)) == ENTRIES
     assert sorted(read(name="mine.zarr/dense")) == sorted(read(root["dense"])) == ENTRIES
+    assert sorted(read(sources_of([MATRIX.todok()])[0].data)) == ENTRIES
+    assert len(sources_of(MATRIX.todok())) == 1
     blocks = dask.array.from_array(MATRIX.toarray(), chunks=(12, 9))
     for kind in (sparse.COO, scipy.sparse.csr_array):
         assert sorted(read(blocks.map_blocks(kind))) == ENTRIES
@@ -186,3 +188,11 @@ def test_deleted_rows_of_lakes_stay_deleted(tmp_path, monkeypatch, make, library
     monkeypatch.setitem(sys.modules, library, None)
     with pytest.raises(InputError, match=rf"bigloco\[{extra}\]"):
         read_apart(top)
+
+
+def test_long_ids_make_short_batches(tmp_path):
+    table = pa.table({"user": ["u" * 5000] * 5000, "page": range(5000)})
+    pq.write_table(table, tmp_path / "a")
+    for data in (table, tmp_path / "a"):
+        batches = open_likes(Reader(), pages=data, may_add=True).batches()
+        assert max(batch.owners.data.nbytes for batch in batches) <= 8 << 20

@@ -123,6 +123,8 @@ def test_the_last_row_of_a_user_wins(write, monkeypatch):
 def test_later_tables_keep_to_the_layout(write):
     inputs, _ = learn(write("a.csv", "id,job,town\n1,cook,Rome\n2,vet,Rome\n"))
     assert pages_by_user(later(inputs, {"user": [7], "Job": ["vet"]})) == {"7": {"job=vet"}}
+    bare = later(inputs, write("b.csv", "7,vet,Oslo\n"))
+    assert pages_by_user(bare) == {"7": {"job=vet", "town=Oslo"}}
     with pytest.raises(InputError, match="lacks the columns town.*has city instead"):
         later(inputs, {"user": [7], "job": ["vet"], "city": ["Rome"]})
     with pytest.raises(InputError, match="Ingest with --profiles"):

@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from bigloco.errors import InputError
-from bigloco.store.readings import Reading
+from bigloco.store.readings import Reading, presumed_readings
 from bigloco.tables.likes import open_likes, open_purchases
 from bigloco.tables.reader import Reader
 from bigloco.tables.source import Source
@@ -58,6 +58,14 @@ def test_values_are_remembered(load):
     assert load("user,page\nb,p\n") == [("pages", "b", "p")]
     with pytest.raises(InputError, match="value=spins; or value= for none"):
         load("user,page,spins\nb,p,7\n")
+
+
+def test_a_store_that_remembers_nothing_keeps_its_values(write):
+    readings = presumed_readings(["pages"], ["likes"])
+    table = write("a.csv", "user,tag,plays\na,p,5\n")
+    inputs = open_likes(Reader(), pages=table, sources=["pages"], readings=readings, may_add=True)
+    assert [batch.values.tolist() for batch in inputs.batches()] == [[5]]
+    assert inputs.readings["pages"].columns == {"user": "user", "page": "tag", "value": "plays"}
 
 
 def test_settings_are_remembered(load):
