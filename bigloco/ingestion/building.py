@@ -77,14 +77,19 @@ class Builder:
         self._revision = old.facts.revision + 1 if old else 0
         self._fields = {name: self._fields_of(name) for name in RELATIONS}
         stored = sum(getattr(old.facts, name) for name in RELATIONS) if old else 0
-        each = max(map(pair_bytes, self._fields.values()))
+        costs = {name: pair_bytes(some, appending=bool(old)) for name, some in self._fields.items()}
+        each = max(costs.values())
         self._step = workers.rows_per_task(stored + sum(run.size for run in runs), each)
         self.numberings: dict[str, Numbering] = {}
         for kind in (*_HASHED, *_RANKED):
             lists = [run.ids[kind] for run in runs if kind in run.ids] + leaving.get(kind, [])
             ids = old.stored_ids(kind) if old and getattr(old.facts, kind) else None
             self.numberings[kind] = number_ids(workers, kind, lists, ids, self._step)
-        needed = max(one.most_pairs for one in self.numberings.values()) * each
+        needed = max(
+            self.numberings[f"{kind}s"].most_pairs * costs[name]
+            for name, kinds in RELATIONS.items()
+            for kind in kinds
+        )
         if old:
             needed = max(needed, self._cut_stored(old, stored, each))
         self._workers = workers.with_room(needed, "Sorting the pairs of the most frequent id")

@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from bigloco.ingestion import entries
-from bigloco.ingestion.exchange import Exchange, Packet, Part, Sections
+from bigloco.ingestion.exchange import Exchange, Packet, Part, Sections, load_each
 from bigloco.ingestion.id_lists import NumberSet
 from bigloco.ingestion.numbering import Lookup, Numbering
 from bigloco.ingestion.repeats import first_of_each, merge_repeats
@@ -20,10 +21,10 @@ from bigloco.store.matrix import FIELDS, Fields, Matrix
 _ADDS, _REMOVES, _STORED = 1, 2, 4
 
 
-def pair_bytes(fields: Sequence[str]) -> int:
+def pair_bytes(fields: Sequence[str], *, appending: bool = False) -> int:
     """The most memory that a task needs for each pair of a matrix with these fields."""
     width = sum(np.dtype(FIELDS[name]).itemsize for name in fields)
-    return 48 + (40 + 3 * width) * bool(width) + 48 * ("revision" in fields)
+    return 88 + 3 * width + 48 * appending if width or appending else 36
 
 
 def stored_pair_bytes(fields: Sequence[str]) -> int:
@@ -148,8 +149,10 @@ class Merge:
         return Outcome(changes, counts, ended, altered)
 
     def _batches(self, removed: np.ndarray, flagged: bool) -> Iterator[Fields]:
-        for part, removing in [*self.new, (None, True)]:
-            arrays = part.load() if part else {"key": removed}
+        tables = chain(load_each([one.part for one in self.new]), [{"key": removed}])
+        for arrays, removing in zip(
+            tables, [*(one.removing for one in self.new), True], strict=True
+        ):
             size = len(arrays["key"])
             if "revision" in self.fields:
                 arrays["revision"] = np.full(size, self.revision, np.int32)

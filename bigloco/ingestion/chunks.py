@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bigloco.ingestion.exchange import Exchange, Packet
+from bigloco.ingestion.exchange import Exchange, Packet, load_each
 from bigloco.ingestion.workers import Workers
 from bigloco.runtime.location import Location
 from bigloco.store import arrays
@@ -59,7 +59,9 @@ def _has_chunk(stored: Array, array: Array, last: int) -> bool:
 
 
 def _write_shared(array: Array, number: int, packets: list[Packet]) -> int:
-    rows = np.concatenate([packet.read("rows") for packet in packets])
+    rows = np.concatenate(
+        [one["rows"] for one in load_each([packet.whole() for packet in packets])]
+    )
     assert len(rows) == min(array.chunk_rows, len(array) - number * array.chunk_rows)
     return array.write_chunk(number, rows)
 

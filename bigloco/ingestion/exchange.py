@@ -2,14 +2,17 @@
 
 import secrets
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bigloco.runtime.location import Location
+from bigloco.runtime.requests import concurrently
 from bigloco.store.matrix import Fields
+
+_FETCHED_BYTES = 8 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,11 +46,33 @@ class Part(NamedTuple):
     packet: Packet
     spans: dict[str, tuple[int, int]]
 
+    @property
+    def nbytes(self) -> int:
+        layout = self.packet.layout
+        return sum(self.length(name) * np.dtype(layout[name][0]).itemsize for name in self.spans)
+
     def length(self, name: str) -> int:
         return self.spans[name][1] - self.spans[name][0]
 
     def load(self) -> Fields:
         return {name: self.packet.read(name, *span) for name, span in self.spans.items()}
+
+
+def load_each(parts: Sequence[Part]) -> Iterator[Fields]:
+    """Each part in turn. From a bucket, small ones are fetched several at a time."""
+    waiting: list[Part] = []
+    for number, part in enumerate(parts, 1):
+        if not (waiting or (part.packet.file and part.packet.file.remote)):
+            yield part.load()
+            continue
+        waiting.append(part)
+        if number == len(parts) or sum(one.nbytes for one in waiting) >= _FETCHED_BYTES:
+            reads = [
+                (one.packet, name, span) for one in waiting for name, span in one.spans.items()
+            ]
+            arrays = iter(concurrently(lambda read: read[0].read(read[1], *read[2]), reads))
+            yield from ({name: next(arrays) for name in one.spans} for one in waiting)
+            waiting = []
 
 
 class Sections(NamedTuple):
@@ -97,9 +122,9 @@ class Exchange:
 
     def discard(self, packets: Iterable[Packet]) -> None:
         """Free packets that no task will read again."""
+        packets = list(packets)
+        concurrently(lambda file: file.discard(), [one.file for one in packets if one.file])
         for packet in packets:
-            if packet.file:
-                packet.file.discard()
             self._room += sum(array.nbytes for array in packet.held.values())
             packet.held.clear()
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bigloco.errors import InputError
-from bigloco.ingestion.exchange import Exchange, Packet, Part, Sections
+from bigloco.ingestion.exchange import Exchange, Packet, Part, Sections, load_each
 from bigloco.ingestion.id_lists import BUCKETS, IdList, Purpose, put_by_hash, text_of
 from bigloco.ingestion.workers import Workers
 from bigloco.kernels.block import offsets_of
@@ -71,14 +71,12 @@ def _number(
     most = sum(one.part.length("lengths") for one in lists)
     pairs = np.zeros(most, np.int64)
     ids.reserve(most // 2, 0)
-    for one in lists:
-        arrays = one.part.load()
+    for one, arrays in zip(lists, load_each([one.part for one in lists]), strict=True):
         found.append(numbers := ids.add(text_of(arrays), one.space))
         if "counts" in arrays:
             np.add.at(pairs, numbers, arrays["counts"].astype(np.int64))
     codes = np.full(len(ids), -1, np.int32)
-    for one in stored:
-        arrays = one.part.load()
+    for one, arrays in zip(stored, load_each([one.part for one in stored]), strict=True):
         numbers = ids.find(text_of(arrays), one.space)
         codes[numbers[numbers >= 0]] = arrays["numbers"][numbers >= 0]
     ids.drop_index()
@@ -128,11 +126,13 @@ def _number(
 class Lookup(NamedTuple):
     """The numbers of one list's ids, which lie in every partition."""
 
-    parts: list[tuple[Part, int]]
+    parts: list[Part]
+    starts: list[int]
 
     def load(self) -> np.ndarray:
         """The number of each id, or -1 if its pairs are to be left out."""
-        return np.concatenate([_decoded(part.load()["codes"], start) for part, start in self.parts])
+        loaded = zip(load_each(self.parts), self.starts, strict=True)
+        return np.concatenate([_decoded(arrays["codes"], start) for arrays, start in loaded])
 
 
 @dataclass(frozen=True)
@@ -218,7 +218,7 @@ class Numbering:
 
     def lookup(self, listed: IdList) -> Lookup:
         parts = [one.codes.part(self._places[listed]) for one in self._partitions]
-        return Lookup(list(zip(parts, self._starts, strict=False)))
+        return Lookup(parts, self._starts[:-1])
 
     def ids(self, first: int, last: int) -> IdRange:
         if first < self.stored_size:

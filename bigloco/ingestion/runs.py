@@ -29,10 +29,10 @@ _FEEDS = {
     "features": ("item_features",),
     "item-profiles": ("item_features",),
 }
-_READING_BYTES = 60 * budget.MB
+_READING_BYTES = 80 * budget.MB
 #: Small files are read several to a task, and so are the pieces of a very large input.
 _LEAST_TASK_BYTES, _MOST_TASKS = 8 * budget.MB, 512
-_MOST_RUN_BYTES = 400 * budget.MB
+_LEAST_RUN_BYTES, _MOST_RUN_BYTES = 16 * budget.MB, 400 * budget.MB
 
 
 @dataclass(frozen=True)
@@ -199,7 +199,7 @@ def read_runs(
 ) -> list[Run]:
     """Every pair of these tables, in the order of their rows."""
     runtime, runs = workers.runtime, []
-    room = min(workers.room - _READING_BYTES, _MOST_RUN_BYTES)
+    room = min(max(workers.room - _READING_BYTES, _LEAST_RUN_BYTES), _MOST_RUN_BYTES)
     shares = list(_shares(inputs, removals))
     with progress.stage("Reading tables", len(shares)) as advance:
         for here, group in groupby(shares, lambda share: not share[2][0].portable):

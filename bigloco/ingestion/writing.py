@@ -10,7 +10,7 @@ import numpy as np
 
 from bigloco.ingestion import entries
 from bigloco.ingestion.chunks import Stretches, finish_arrays, planned_array
-from bigloco.ingestion.exchange import Exchange, Part, Sections
+from bigloco.ingestion.exchange import Exchange, Part, Sections, load_each
 from bigloco.ingestion.id_lists import NumberSet, put_text, text_of
 from bigloco.ingestion.numbering import IdRange, Numbering
 from bigloco.ingestion.ranking import Renumbering, Routed
@@ -70,7 +70,7 @@ def _route_ids(
 def _write_ids(
     parts: list[Part], planned: dict[str, Array], row: int, byte: int, exchange: Exchange
 ) -> Stretches:
-    loaded = [part.load() for part in parts]
+    loaded = list(load_each(parts))
     arrays = {name: np.concatenate([one.pop(name) for one in loaded]) for name in parts[0].spans}
     ids = Ids(text_of(arrays), arrays["source"])
     if not entries.is_ascending(arrays["places"]):
@@ -147,7 +147,7 @@ class _Side:
         """The length of each row, and the fields of their entries."""
         types = {name: array.dtype for name, array in self.planned.items() if name != "indptr"}
         size = sum(part.length("key") for part in rows.changes)
-        changes = entries.joined((part.load() for part in rows.changes), size)
+        changes = entries.joined(load_each(rows.changes), size)
         counts, fields = np.zeros(rows.last - rows.first, np.int64), dict[str, np.ndarray]()
         if size:
             entries.sort(changes)

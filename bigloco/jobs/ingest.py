@@ -80,7 +80,7 @@ def ingest(
     """Stream tables into a store, which changes in one step or not at all.
 
     Each table is a path, a data frame, a matrix or a `Source`, or a list of them. Neither the pairs
-    nor the ids need fit in `memory`: only the pairs of any one id must, at 80 to 300 bytes each.
+    nor the ids need fit in `memory`: only the pairs of any one id must, at 50 to 270 bytes each.
 
     Args:
         store: The store's path or URL.

@@ -71,7 +71,7 @@ def test_a_cluster_that_loses_busy_workers_writes_the_same_store(tmp_path, night
 
 
 def test_the_budget_that_a_refusal_names_is_enough(store, monkeypatch):
-    monkeypatch.setattr("bigloco.ingestion.building.pair_bytes", lambda fields: 10**6)
+    monkeypatch.setattr("bigloco.ingestion.building.pair_bytes", lambda *_, **__: 10**6)
     likes = {"user": [str(n) for n in range(300)], "page": ["hub"] * 300}
     with pytest.raises(BudgetError, match="most frequent id") as refusal:
         bigloco.ingest(store, likes, memory="450MB")
