@@ -147,6 +147,14 @@ def test_forgetting_again_removes_what_a_killed_run_left(store):
     assert len(list(store.glob("g-*"))) == 1
 
 
+def test_a_store_can_be_emptied_and_filled_again(store):
+    bigloco.ingest(store, LIKES, plain(("a", "i")))
+    result = bigloco.ingest(store, forget=["a", "b", "c"])
+    assert [result[name] for name in ("users", "pages", "items", "likes")] == [0] * 4
+    bigloco.ingest(store, {"user": ["d"], "page": ["p"]}, plain(("d", "j")), append=True)
+    assert (pairs(store), pairs(store, "purchases")) == ({("d", "p"): 1}, {("d", "j"): 1})
+
+
 def test_a_header_that_is_also_a_user_is_asked_about(store, tmp_path):
     bigloco.ingest(store, {"user": ["user", "a", "b"], "page": ["p"] * 3})
     leaving = write(tmp_path / "leaving.csv", "user", "a")

@@ -10,7 +10,7 @@ import pytest
 
 import bigloco
 from bigloco.errors import BudgetError
-from tests.runtime import servers
+from tests.runtime import clouds, servers
 from tests.support import contents
 
 
@@ -68,6 +68,14 @@ def test_a_cluster_that_loses_busy_workers_writes_the_same_store(tmp_path, night
             client.run(die_while_writing, where, workers=[worker])
         assert ingested(tmp_path / "there", nights, scheduler=client) == expected
         assert sorted(child.poll() or 0 for child in children) == [-9, -9, 0]
+
+
+def test_scratch_in_a_bucket_gives_the_same_store(tmp_path, nights, monkeypatch):
+    expected = ingested(tmp_path / "a", nights[:1])
+    monkeypatch.setattr("bigloco.ingestion.runs._LEAST_TASK_BYTES", 1)
+    monkeypatch.setattr("bigloco.ingestion.workers._TASK_SHARE", 1)
+    with clouds.s3():
+        assert ingested(tmp_path / "b", nights[:1], scratch="s3://shop/scratch") == expected
 
 
 def test_the_budget_that_a_refusal_names_is_enough(store, monkeypatch):
