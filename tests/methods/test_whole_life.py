@@ -9,7 +9,7 @@ import bigloco
 from bigloco.kernels.block import Block
 from bigloco.linalg.plan import Needs, make_plan
 from bigloco.linalg.workspace import Workspace
-from bigloco.methods.whole_life import neighbours
+from bigloco.methods.whole_life import method, neighbours
 from bigloco.methods.whole_life.blending import draw_cases
 from bigloco.methods.whole_life.history import NEIGHBOURS, USUAL_WEIGHTS, fit_history
 from bigloco.runtime.executor import open_runtime
@@ -200,6 +200,13 @@ def test_purchases_that_tell_nothing_do_no_harm(store, model, bought):
     found = bigloco.load_model(model).recommend([0, 4], 3, items=[0])
     assert len(found) == min(3, bought.shape[1] - 1)
     assert np.isfinite([one.score for one in found]).all()
+
+
+def test_a_short_budget_lowers_the_purchase_rank_and_says_so(books, model, monkeypatch, caplog):
+    monkeypatch.setattr(method, "history_bytes", lambda _, rank: rank * 20_000_000)
+    facts = bigloco.fit(books[0], model, rank=8, memory="1200MB")
+    assert facts["settings"]["purchase_rank"] == 32
+    assert "Memory limited the model: purchases have rank 32" in caplog.text
 
 
 def features_of(items):

@@ -25,8 +25,8 @@ LENGTHS = (1, 3, 10, 30, 100)
 _CASES, _MOST_DRAWS, _FEWEST_USERS = 1000, 4, 20
 #: In units of the weights' sum, with each term scaled to the same spread.
 _STEPS, _MOST_ROUNDS = (0.2, 0.1, 0.05), 4
-#: A move must gain this many standard errors, so that noise seldom moves us.
-_CAUTION = 0.5
+#: A move must gain this many standard errors, which is more than any one user can give it.
+_CAUTION = 1.05
 
 
 class Cases(NamedTuple):
@@ -141,11 +141,14 @@ def choose_weights(
     depth = DEPTH + min(max(drawn), 30)
     candidates = Candidates(Scorer(model), Inputs.of(likes=likes), depth, runtime.run)
     tasks = [partial(_choose, candidates, length, cases) for length, cases in drawn.items()]
-    rows, reports = zip(*runtime.run(tasks), strict=True)
-    return dict(zip(drawn, rows, strict=True)), list(reports)
+    chosen = [one for one in runtime.run(tasks) if one]
+    return {report["purchases"]: row for row, report in chosen}, [report for _, report in chosen]
 
 
-def _choose(candidates: Candidates, length: int, cases: Cases) -> tuple[list[float], LengthReport]:
+def _choose(
+    candidates: Candidates, length: int, cases: Cases
+) -> tuple[list[float], LengthReport] | None:
+    """None if too few users have anything found for them, as then only noise would choose."""
     items, terms, by_purchases = candidates.terms(cases.users, cases.shown)
     both = _Trials.of(terms, items, cases)
     # Items that only likes nominated would flatter whatever goes with likes.
@@ -155,6 +158,8 @@ def _choose(candidates: Candidates, length: int, cases: Cases) -> tuple[list[flo
     starts = [[0.6 / length**0.5, 0, 0.25, 0.15, 0.15], [0.5 / length**0.5, 0, 0, 0, 0.5]]
     with_likes = both.climb([*starts, [0.9, 0, 0.02, 0.02, 0.06]], range(count))
     without = alone.climb([[0, 0.2, 0.4, 0.2, 0.2], [0, 0.4, 0, 0, 0.6]], range(1, count))
+    if np.count_nonzero(alone.precisions(without)) < _FEWEST_USERS:
+        return None
     report = LengthReport(
         purchases=length,
         users=len(np.unique(cases.users)),
@@ -169,6 +174,6 @@ def _choose(candidates: Candidates, length: int, cases: Cases) -> tuple[list[flo
 
 def _on_scale(trials: _Trials, weights: np.ndarray, model: np.ndarray) -> np.ndarray:
     mine, theirs = trials.slope(weights), trials.slope(model)
-    # Without a true item among the candidates, the spread of likes is all there is to go by.
+    # Where scores tell nothing of the chance, the spread of likes is all there is to go by.
     factor = mine / theirs if mine > 0 and theirs > 0 else float(trials.spreads()[0]) or 1.0
     return np.asarray(weights * factor)

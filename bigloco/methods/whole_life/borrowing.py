@@ -19,7 +19,7 @@ from bigloco.linalg.panel import Panel, Rows
 from bigloco.linalg.plan import Needs
 from bigloco.linalg.svd import safe_inverse
 from bigloco.linalg.workspace import Workspace, sandwich_slab
-from bigloco.methods.whole_life.history import source_weights
+from bigloco.methods.whole_life.history import NEIGHBOURS, source_weights
 from bigloco.methods.whole_life.neighbours import Linking, strongest
 from bigloco.model.model import Dense, Model, Weighting
 from bigloco.model.storage import in_memory
@@ -31,7 +31,8 @@ from bigloco.training.data import Training
 _STEPS = 8
 #: In units of the average item's number of features.
 _PENALTY = 1.0
-_LINKS = 48
+#: How many items one may link to; in a larger catalogue than this, as many as its neighbours.
+_LINKS, _LARGE = 48, 200_000
 #: A feature of more items than this is left to the regression, which sees enough of it.
 _COMMON = 1000
 #: A weaker likeness than this, times the share that is borrowed, is not worth a link.
@@ -40,13 +41,17 @@ _LEAST_LINK = 0.03
 _GAUGED = 2000
 
 
+def links_for(items: int) -> int:
+    return _LINKS if items <= _LARGE else NEIGHBOURS
+
+
 def with_borrowing(needs: Needs, data: Training) -> Needs:
     items, features = data.count("items"), data.count("features")
     return replace(
         needs,
         panel_rows=needs.panel_rows + items,
-        task_rows=needs.task_rows + 2 * items,
-        held=needs.held + items * (32 * _LINKS + 64) + 32 * features,
+        task_rows=max(needs.task_rows, 2 * items),
+        held=needs.held + items * (20 * links_for(items) + 64) + 32 * features,
         per_thread=needs.per_thread + 5 * 4 * 32 * features,
     )
 
@@ -162,10 +167,8 @@ def _likeness_links(
 
     def cosines(targets: np.ndarray, sources: np.ndarray | None = None) -> Block:
         rare = squares * (holders <= _COMMON)
-        linking = Linking(by_item, by_feature, rare, nothing, nothing, scale * targets)
-        found = strongest(space, linking, _LINKS, sources)
-        found.values[:] *= np.repeat(scale, found.counts)
-        return found.keep(found.values > _LEAST_LINK)
+        terms = (rare, nothing, nothing, scale, scale * targets, _LEAST_LINK)
+        return strongest(space, Linking(by_item, by_feature, *terms), links_for(count), sources)
 
     teachers = np.flatnonzero(buyers * scale)
     sources = np.zeros(count, bool)
@@ -173,11 +176,15 @@ def _likeness_links(
     gauge, known = (_as_scipy(one) for one in (cosines(buyers > 0, sources), neighbours))
     if not (worth := gauge.multiply(known).sum() / (gauge.multiply(gauge).sum() or 1)):
         return neighbours
-    both = known + _as_scipy(cosines(borrows)) * np.float32(worth)
-    return Block(both.indptr.astype(np.int64), both.indices.astype(np.int32), both.data)
+    links = cosines(borrows)
+    links.values[:] *= worth
+    both = known + _as_scipy(links)
+    return Block(both.indptr.astype(np.int64), both.indices.astype(np.int32, copy=False), both.data)
 
 
 def _as_scipy(block: Block) -> Any:
     from scipy.sparse import csr_array
 
-    return csr_array((block.values, block.indices, block.indptr), (block.rows, block.rows))
+    # With wider offsets than it needs, scipy would widen the columns too.
+    indptr = block.indptr.astype(np.int32 if block.indptr[-1] < 2**30 else np.int64)
+    return csr_array((block.values, block.indices, indptr), (block.rows, block.rows))

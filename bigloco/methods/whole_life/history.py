@@ -41,6 +41,11 @@ def usual_rank(data: Training) -> int:
     return 128 if is_small else 64
 
 
+def history_bytes(data: Training, rank: int) -> int:
+    """The memory that a scorer holds for a history's factors, and for their packed copy."""
+    return 8 * data.count("items") * rank
+
+
 def with_history(needs: Needs, data: Training, rank: int) -> Needs:
     """A method's needs, plus those of a history of this rank."""
     items, columns = data.count("items"), max(needs.columns, 1)
@@ -75,9 +80,8 @@ def fit_history(
         users = _user_weights(lengths, _NEIGHBOUR_USERS)
         totals = space.column_sums(by_user, 0, users * lengths)
         shares = totals / totals.sum(dtype=np.float64)
-        linking = Linking(by_item, by_user, users, totals, shares, target)
+        linking = Linking(by_item, by_user, users, totals, shares, source, target)
         neighbours = strongest(space, linking, NEIGHBOURS, sources)
-        neighbours.values[:] *= np.repeat(source, neighbours.counts)
     middle = values[len(values) // 2]
     table = parse_weights(weights)
     rows = np.array([[0, *row[len(TERMS) :], *row[: len(TERMS)]] for row in table.values()])
@@ -93,7 +97,7 @@ def fit_history(
 
 def source_weights(buyers: np.ndarray) -> np.ndarray:
     """What an item's factors are multiplied by when it stands for a purchase."""
-    return (_SMOOTHING + buyers).astype(np.float32) ** (_SOURCE_EXPONENT - _TARGET_EXPONENT)
+    return np.asarray((_SMOOTHING + buyers) ** (_SOURCE_EXPONENT - _TARGET_EXPONENT), np.float32)
 
 
 def _user_weights(lengths: np.ndarray, exponent: float) -> np.ndarray:

@@ -6,10 +6,16 @@ from functools import cached_property, partial
 import numpy as np
 
 from bigloco.configs.history import WholeLifeConfig, format_weights
+from bigloco.errors import BudgetError
 from bigloco.linalg.plan import Needs
 from bigloco.methods.cold.loco import Loco
 from bigloco.methods.whole_life.blending import LengthReport, choose_weights, draw_cases
-from bigloco.methods.whole_life.history import USUAL_WEIGHTS, fit_history, usual_rank
+from bigloco.methods.whole_life.history import (
+    USUAL_WEIGHTS,
+    fit_history,
+    history_bytes,
+    usual_rank,
+)
 from bigloco.methods.whole_life.terms import add_terms, with_terms
 from bigloco.model.facts import Settings
 from bigloco.model.model import Model
@@ -17,6 +23,9 @@ from bigloco.runtime.progress import log
 from bigloco.training.data import Sample
 from bigloco.training.holdout import hold_out
 from bigloco.training.method import Tuned
+
+#: The rank for purchases is halved down to this, if memory is short.
+_LEAST_RANK = 16
 
 
 class WholeLife(Loco[WholeLifeConfig]):
@@ -31,7 +40,21 @@ class WholeLife(Loco[WholeLifeConfig]):
         config = self.config
         if config.purchase_rank is not None:
             return config.purchase_rank
-        return 0 if self.is_equation_18 and not config.purchase_weights else usual_rank(self.data)
+        if self.is_equation_18 and not config.purchase_weights:
+            return 0
+        rank = usual_rank(self.data)
+        while rank > _LEAST_RANK and not self._has_room_for(rank):
+            rank //= 2
+        return rank
+
+    def _has_room_for(self, purchase_rank: int) -> bool:
+        """Beside the first rank that LoCo is tuned at."""
+        trial = self.at_rank(int(np.max(self.config.rank or self.ceilings[0])), scored=True)
+        trial.purchase_rank = purchase_rank
+        try:
+            return bool(trial.plan)
+        except BudgetError:
+            return False
 
     @property
     def feature_weight(self) -> float:
@@ -40,10 +63,10 @@ class WholeLife(Loco[WholeLifeConfig]):
         return (0.0 if self.is_equation_18 else 1.0) if given is None else given
 
     def needs(self) -> Needs:
-        return with_terms(super().needs(), self.data, self.purchase_rank)
+        return with_terms(super().needs(), self.data, self.purchase_rank, bool(self.feature_weight))
 
     def scoring_bytes(self) -> int:
-        return super().scoring_bytes() + 8 * self.data.count("items") * self.purchase_rank
+        return super().scoring_bytes() + history_bytes(self.data, self.purchase_rank)
 
     def fit(self, settings: Settings) -> Model:
         return add_terms(super().fit(settings), self.data, self.space, settings)
@@ -57,6 +80,11 @@ class WholeLife(Loco[WholeLifeConfig]):
 
     def _with_weights(self, tuned: Tuned, sample: Sample | None) -> Tuned:
         weights, report = self.config.purchase_weights, tuned.report
+        if self.config.purchase_rank is None and self.purchase_rank < usual_rank(self.data):
+            log.warning(
+                f"Memory limited the model: purchases have rank {self.purchase_rank}, and "
+                f"{usual_rank(self.data)} may be more accurate. Raise --memory to use it."
+            )
         if not weights:
             fitted = self
             if sample is None and (split := hold_out(self.data, cold=True)):
@@ -81,4 +109,4 @@ class WholeLife(Loco[WholeLifeConfig]):
         model = replace(self.model(settings), history=history, moments=None)
         job = partial(choose_weights, model, sample.likes.take(users), drawn)
         table, lengths = self.space.runtime.on_one_machine(job)
-        return format_weights(table), lengths
+        return format_weights(table) or USUAL_WEIGHTS, lengths

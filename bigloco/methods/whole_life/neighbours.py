@@ -27,7 +27,7 @@ _GOLDEN = np.uint32(2654435761)
 
 @dataclass(frozen=True)
 class Linking:
-    """Links are (M · diag(weights) · Mᵀ − expected · sharesᵀ) · diag(scale)."""
+    """Links are diag(sources) · (M · diag(weights) · Mᵀ − expected · sharesᵀ) · diag(targets)."""
 
     #: M and Mᵀ, without values.
     matrix: Matrix
@@ -37,7 +37,10 @@ class Linking:
     #: For each row.
     expected: np.ndarray
     shares: np.ndarray
-    scale: np.ndarray
+    sources: np.ndarray
+    targets: np.ndarray
+    #: No link is this weak or weaker.
+    least: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -46,14 +49,15 @@ class _Search:
     #: In memory, if there is room for all of it.
     transposed: Matrix | Block
     size: int
+    least: float
     weights: Rows
-    #: Rows × 3: the share of its columns that a row samples, its total weight, and `expected`.
+    #: Rows × 4: the share of its columns that a row samples, their weight, `expected`, `sources`.
     by_row: Rows
     shares: Rows
-    scale: Rows
+    targets: Rows
 
     def __call__(self, start: int, stop: int) -> Block:
-        kept, totals, expected = np.ascontiguousarray(self.by_row.read(start, stop).T)
+        kept, totals, expected, sources = np.ascontiguousarray(self.by_row.read(start, stop).T)
         rows, links, count = (
             self._sampled(start, stop, kept, totals),
             self.transposed,
@@ -63,10 +67,12 @@ class _Search:
             columns, places = np.unique(rows.indices, return_inverse=True)
             rows, links = rows._replace(indices=places.astype(np.int32)), links.take(columns)
         heaps = empty_heaps(rows.rows, self.size)
-        terms = (expected, self.shares.read(0, count), self.scale.read(0, count))
+        terms = (expected, self.shares.read(0, count), self.targets.read(0, count))
         strongest_links(rows, start, links, *terms, *vote_scratch(count), heaps)
         items, strengths = unpack(np.sort(heaps)[:, ::-1])
-        return Block(offsets_of((items >= 0).sum(axis=1)), items[items >= 0], strengths[items >= 0])
+        strengths = strengths.clip(0) * sources[:, None]
+        real = strengths > self.least
+        return Block(offsets_of(real.sum(axis=1)), items[real], strengths[real])
 
     def _sampled(self, start: int, stop: int, kept: np.ndarray, totals: np.ndarray) -> Block:
         """A share of each row's columns, weighted so that they stand for all of them."""
@@ -92,7 +98,8 @@ def strongest(
     work = space.column_sums(transposed, 0, lengths)
     most = _ceiling(work, _WORK + _WORK_PER_ENTRY * lengths.sum(dtype=np.float64))
     kept = np.minimum(most / np.maximum(work, 1), 1) * (True if wanted is None else wanted)
-    by_row = np.c_[kept, space.column_sums(transposed, 0, weights), linking.expected]
+    totals = space.column_sums(transposed, 0, weights)
+    by_row = np.stack([kept, totals, linking.expected, linking.sources], axis=1, dtype=np.float32)
 
     runtime, spare = space.runtime, space.plan.budget_bytes - space.plan.memory_bytes
     is_held = not runtime.cluster and spare >= 2 * transposed.nbytes
@@ -102,8 +109,9 @@ def strongest(
     ends = np.cumsum(cost, dtype=np.float64)
     limit = min(room, max(ends[-1] // (4 * runtime.slots), _TASK_ENTRIES // 8))
     edges = np.unique([0, *np.searchsorted(ends, np.arange(limit, ends[-1], limit)), matrix.rows])
-    shared = map(space.share, (weights, by_row, linking.shares, linking.scale))
-    search = _Search(matrix, transposed.load() if is_held else transposed, size, *shared)
+    shared = map(space.share, (weights, by_row, linking.shares, linking.targets))
+    links = transposed.load() if is_held else transposed
+    search = _Search(matrix, links, size, linking.least, *shared)
     tasks = [partial(search, *pair) for pair in pairwise(edges.tolist())]
     return Block.stack(runtime.run(tasks, "Finding neighbours", most_tasks=len(ends)))
 

@@ -11,10 +11,10 @@ from bigloco.model.model import Model
 from bigloco.training.data import Training
 
 
-def with_terms(needs: Needs, data: Training, purchase_rank: int) -> Needs:
+def with_terms(needs: Needs, data: Training, purchase_rank: int, borrows: bool = True) -> Needs:
     """LoCo's needs, plus those of `add_terms`."""
     needs = with_history(needs, data, purchase_rank) if purchase_rank else needs
-    return with_borrowing(needs, data) if data.store.has("item_features") else needs
+    return with_borrowing(needs, data) if borrows and data.store.has("item_features") else needs
 
 
 def add_terms(model: Model, data: Training, space: Workspace, settings: Settings) -> Model:
