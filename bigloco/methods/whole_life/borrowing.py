@@ -17,7 +17,7 @@ from bigloco.kernels.scoring import scatter_rows
 from bigloco.kernels.vectors import aligned_zeros, lanes_of
 from bigloco.linalg.panel import Panel, Rows
 from bigloco.linalg.plan import Needs
-from bigloco.linalg.svd import safe_inverse
+from bigloco.linalg.small import safe_inverse
 from bigloco.linalg.workspace import Workspace, sandwich_slab
 from bigloco.methods.whole_life.history import NEIGHBOURS, source_weights
 from bigloco.methods.whole_life.neighbours import Linking, strongest

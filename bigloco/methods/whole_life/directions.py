@@ -11,7 +11,7 @@ import numpy as np
 
 from bigloco.kernels.products import fill_noise
 from bigloco.linalg.panel import Panel
-from bigloco.linalg.svd import whitener
+from bigloco.linalg.small import whitener
 from bigloco.linalg.workspace import Workspace
 from bigloco.store.matrix import Matrix
 

@@ -17,7 +17,7 @@ import numpy as np
 from bigloco.configs.history import TERMS, parse_weights
 from bigloco.kernels.block import Block
 from bigloco.linalg.plan import Needs
-from bigloco.linalg.svd import safe_inverse
+from bigloco.linalg.small import safe_inverse
 from bigloco.linalg.workspace import Workspace
 from bigloco.methods.whole_life.directions import leading_directions
 from bigloco.methods.whole_life.neighbours import Linking, strongest
