@@ -140,7 +140,7 @@ def als(train: Users) -> dict[str, Callable[[Users], np.ndarray]]:
             @ model.item_factors.T
         )
 
-    grid = [(size, *pair) for size in (16, 64) for pair in ((10, 1), (30, 3), (100, 10))]
+    grid = [(size, *pair) for size in (16, 64) for pair in ((1, 1), (10, 1), (10, 10), (100, 10))]
     return {str(one): fitted(*one) for one in grid}
 
 
