@@ -12,6 +12,7 @@ from .estimator.loco import NotFittedError as NotFittedError
 from .evaluation.results import Evaluation as Evaluation
 from .jobs.audience import AudienceResult as AudienceResult
 from .jobs.audience import audience as audience
+from .jobs.demo import DemoResult as DemoResult
 from .jobs.demo import demo as demo
 from .jobs.evaluate import evaluate as evaluate
 from .jobs.explain import ExplainResult as ExplainResult

@@ -37,10 +37,13 @@ LINES = {
     f"recommend {MODEL} --pages new_likes.csv --top 2": "3 users by loco",
     f"recommend {MODEL} --store data.zarr --users all --out all.jsonl": "15,000 rows",
     f"explain {MODEL} --pages new_likes.csv --user new-reader-1": "contribution",
+    f"explain {MODEL} --store data.zarr --user reader-1": "loco+purchases",
+    f"audience {MODEL} --store data.zarr --item-list purchases.csv --top 2": "180 rows",
+    f"similar {MODEL} --top 2 --out similar.csv": "for 90 items",
     "evaluate --store data.zarr --folds 2 --rank 6 --penalty 1": "recall@20",
     f"update {MODEL} --store data.zarr": "up to date",
     f"export {MODEL} --out vectors": "90 items, 120 pages",
-    "info data.model.zarr": "format version 1",
+    "info data.model.zarr": "format version 2",
     "verify data.zarr": "intact",
 }
 
@@ -61,6 +64,7 @@ ERRORS = {
     "fit --store data.zarr --rank ten": "--rank must be a whole number",
     f"recommend {MODEL}": "--pages",
     f"recommend {MODEL} --pages new_likes.csv --out recs.txt": ".parquet",
+    f"similar {MODEL} --item x y": "no item 'x'",
     f"predict {MODEL} --pairs purchases.csv": "warm model",
 }
 

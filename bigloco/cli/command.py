@@ -24,7 +24,7 @@ class _Sectioned(click.Command):
         sections: dict[str, list[tuple[str, str]]] = {self.headings[one]: [] for one in self.params}
         # Few people need to pick a table's columns or rows, so those options come later.
         for option in sorted(self.get_params(ctx), key=_is_about_a_table):
-            if record := option.get_help_record(ctx):
+            if isinstance(option, click.Option) and (record := option.get_help_record(ctx)):
                 heading = _READING if _is_about_a_table(option) else self.headings.get(option)
                 sections.setdefault(heading or "Output", []).append(record)
         for heading, records in sections.items():

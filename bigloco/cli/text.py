@@ -75,6 +75,10 @@ def named_values(values: dict[str, Any]) -> str:
     return ", ".join(f"{name.replace('_', ' ')} {cell(value)}" for name, value in values.items())
 
 
+def amount(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def counted(result: Result, *names: str) -> str:
     return ", ".join(
         f"{result[name]:,} {name.replace('_', ' ')}" for name in names if result.get(name)

@@ -120,13 +120,8 @@ def explain(
         known_items = read_items(setup).ids
         given = None if item is None else items_to_describe(setup, [item], None, known_items)
         users = gather_users(setup, tables, known_items, only=name)
-        row = 0 if setup.allowance.lost else _row_of(users, Ids(who))
-        links = setup.allowance.ids_seen if setup.allowance.lost else users.entries_of(row)
-        listed = links if top is None else min(links, 3 * top)
-        entry = _BYTES_PER_ENTRY + 3 * setup.model.input_ids.text.nbytes / max(facts.pages, 1)
-        job = "Explaining this user" if top else "Explaining this user without --top"
-        setup.allowance.settle(setup.scoring_bytes(), _BYTES_PER_LINK * links + entry * listed, job)
-
+        _check_memory(setup, Ids(who), top)
+        row = _row_of(users, Ids(who))
         (batch,) = users.batches(row, row + 1, Memo())
         scorer, rows = Scorer(load_model(setup.model)), inputs_of(batch, None)
         chosen = scorer.top(rows, 1, batch.barred).items[0] if given is None else given
@@ -191,6 +186,17 @@ class _Terms(NamedTuple):
     @property
     def total(self) -> float:
         return float(np.sort(self.parts).sum())
+
+
+def _check_memory(setup: Setup, user: Ids, top: int | None) -> None:
+    links, store, pages = setup.allowance.ids_seen, setup.store, setup.model.input_ids
+    if store and (row := int(places_in(store.stored_ids("users"), user)[0])) >= 0:
+        for name in filter(store.has, ("likes", "purchases")):
+            links += int(np.ptp(store.relation(name).by_user.indptr.read(row, row + 2)))
+    entry = _BYTES_PER_ENTRY + 3 * pages.text.nbytes / max(len(pages), 1)
+    listed = links if top is None else min(links, 3 * top)
+    job = "Explaining this user" if top else "Explaining this user without --top"
+    setup.allowance.settle(setup.scoring_bytes(), _BYTES_PER_LINK * links + entry * listed, job)
 
 
 def _row_of(users: UserSet, user: Ids) -> int:

@@ -30,11 +30,12 @@ class JobItems:
     names: Names | None
     #: A row for each item.
     groups: Matrix | None
+    memberships: int
 
     @property
     def nbytes(self) -> int:
         """What tasks hold for them, beyond a scorer's own needs."""
-        grouping = 32 * (self.groups.entries + self.groups.rows) if self.groups else 0
+        grouping = 40 * (self.memberships + len(self.ids)) if self.groups else 0
         return 2 * self.ids.nbytes + 2 * (self.names.nbytes if self.names else 0) + grouping
 
     def longest(self, count: int) -> float:
@@ -48,9 +49,11 @@ class JobItems:
 def read_items(
     setup: Setup, *, allow: Any = None, deny: Any = None, names: Any = None, groups: Any = None
 ) -> JobItems:
-    ids = setup.allowance.load(setup.model.items, 16)
-    numbers = [ids.add(setup.allowance.load(model.items, 16).text) for model in setup.models[:-1]]
-    numbers.append(np.arange(min(len(ids), setup.model.facts.items), dtype=np.int32))
+    # They are loaded even for a job that will be refused, since its other needs depend on them.
+    setup.allowance.hold(sum(model.items.nbytes + 16 * len(model.items) for model in setup.models))
+    ids = setup.model.items.load()
+    numbers = [ids.add(model.items.load().text) for model in setup.models[:-1]]
+    numbers.append(np.arange(setup.model.facts.items, dtype=np.int32))
     eligible = np.full(len(ids), allow is None)
     eligible[read_item_list(setup, allow, "--allow", ids, needed=True)] = True
     eligible[read_item_list(setup, deny, "--deny", ids, needed=False)] = False
@@ -61,7 +64,7 @@ def read_items(
         None
         if names is None
         else read_names(setup.reader, names, "--item-names", ids, 0, setup.allowance),
-        None if groups is None else read_groups(setup, groups, ids),
+        *((None, 0) if groups is None else read_groups(setup, groups, ids)),
     )
 
 
@@ -75,24 +78,25 @@ def read_item_list(setup: Setup, table: Any, option: str, ids: Ids, *, needed: b
         fresh = numbers[~seen[numbers]]
         found.append(fresh[np.sort(np.unique(fresh, return_index=True)[1])])
         seen[fresh] = True
-    if rows and not matched and needed and len(ids):
+    if rows and not matched and needed:
         raise InputError(
             f"The model knows none of the items in {option}. Its ids include {examples(ids)}."
         )
-    if matched < rows and len(ids):
+    if matched < rows:
         log.warning(f"{rows - matched:,} of the {rows:,} items in {option} are not in the model.")
     return np.concatenate(found)
 
 
-def read_groups(setup: Setup, table: Any, ids: Ids) -> Matrix:
-    """Each item's groups."""
-    groups, pairs = Ids(), Pairs(setup.runtime, setup.allowance.spare)
+def read_groups(setup: Setup, table: Any, ids: Ids) -> tuple[Matrix, int]:
+    """Each item's groups, and how many rows of the table have a known item."""
+    groups, pairs, rows = Ids(), Pairs(setup.runtime, setup.allowance.spare), 0
     for batch in setup.reader.read(table, GROUPS):
         items = ids.find(unguarded(batch["item"], ids))
         known = np.flatnonzero(items >= 0)
         columns = setup.allowance.number(groups, batch["group"].take(known))
         pairs.add(known_only({"row": items[known], "indices": columns}))
-    if not pairs.size and not setup.allowance.lost:
+        rows += len(known)
+    if not rows:
         raise InputError(
             f"The model knows none of the items in --groups. Its ids include {examples(ids)}. "
             "Check the item column (--groups-columns)."
@@ -100,7 +104,7 @@ def read_groups(setup: Setup, table: Any, ids: Ids) -> Matrix:
     matrix = spill(pairs, np.arange(len(ids)), len(groups))
     if free := int((matrix.counts() == 0).sum()) * (not setup.allowance.lost):
         log.info(f"{free:,} of the model's {len(ids):,} items are in no group, and have no cap.")
-    return matrix
+    return matrix, rows
 
 
 def items_to_describe(setup: Setup, item: Any, item_list: Any, ids: Ids) -> np.ndarray:
@@ -109,7 +113,7 @@ def items_to_describe(setup: Setup, item: Any, item_list: Any, ids: Ids) -> np.n
         return read_item_list(setup, item_list, "--item-list", ids, needed=True)
     wanted = id_text([item] if isinstance(item, str | int | float | np.generic) else item, "item")
     numbers = ids.find(wanted)
-    if len(ids) and (numbers < 0).any():
+    if (numbers < 0).any():
         raise InputError(
             f"The model has no item {wanted.to_list()[numbers.argmin()]!r}. "
             f"Its ids include {examples(ids)}."

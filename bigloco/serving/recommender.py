@@ -293,4 +293,6 @@ def load_model(path: PathLike, *, groups: Any = None) -> Recommender:
         with pinned_model(path) as stored:
             return Recommender(stored)
     with open_setup([path], None, None, None, {}) as setup:
-        return Recommender(setup.model, read_groups(setup, groups, setup.model.items.load()).load())
+        return Recommender(
+            setup.model, read_groups(setup, groups, setup.model.items.load())[0].load()
+        )

@@ -97,11 +97,6 @@ class UserSet:
             start, stop = start - len(part), stop - len(part)
         return joined(texts)
 
-    def entries_of(self, user: int) -> int:
-        """How many likes and purchases a user has, at most."""
-        stored = [links.matrix for links in self._links if user < links.matrix.rows]
-        return sum(int(np.ptp(matrix.indptr.read(user, user + 2))) for matrix in stored)
-
     def warm_numbers(self, start: int, stop: int) -> dict[int, np.ndarray]:
         return {at: numbers.read(start, stop) for at, numbers in self.known_as.items()}
 

@@ -142,6 +142,19 @@ def test_the_budget_that_a_refusal_names_is_enough(tall, fitted, tmp_path):
         call(memory=re.search(r"--memory (\S+)", str(refusal.value))[1])
 
 
+def test_a_refusal_counts_what_depends_on_ids_that_it_could_not_load(tall, fitted, monkeypatch):
+    monkeypatch.setattr("bigloco.serving.allowance._SMALL", 0)
+    monkeypatch.setattr("bigloco.jobs.audience._BYTES_PER_ROW", 10**5)
+    monkeypatch.setattr("bigloco.jobs.explain._BYTES_PER_LINK", 10**7)
+    for call in (
+        lambda **memory: bigloco.audience(fitted, tall.store, item_list=range(40), **memory),
+        lambda **memory: bigloco.explain(fitted, store=tall.store, user=1, **memory),
+    ):
+        with pytest.raises(BudgetError) as refusal:
+            call(memory="200MB")
+        call(memory=re.search(r"--memory (\S+)", str(refusal.value))[1])
+
+
 def test_long_tables_print_in_pieces():
     table = pa.table({"id": [str(n) for n in range(4500)], "rank": range(4500)})
     pieces = list(json_pieces({"rows": table, "empty": table[:0], "n": 1}))

@@ -7,11 +7,11 @@ from bigloco.cli import parameters, scoring, tables
 from bigloco.cli.command import define
 from bigloco.cli.rows import describe_rows
 from bigloco.cli.tables import table
-from bigloco.cli.text import Result
+from bigloco.cli.text import Result, amount
 
 
 def _show(result: Result) -> Iterator[str]:
-    note = f"the best of {result['users']:,} users for {result['items']:,} items"
+    note = f"the best of {amount(result['users'], 'user')} for {amount(result['items'], 'item')}"
     return describe_rows(result, "audiences", [note])
 
 

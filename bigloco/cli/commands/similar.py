@@ -6,11 +6,11 @@ from bigloco.cli import parameters, scoring, tables
 from bigloco.cli.command import define
 from bigloco.cli.rows import describe_rows
 from bigloco.cli.tables import table
-from bigloco.cli.text import Result
+from bigloco.cli.text import Result, amount
 
 
 def _show(result: Result) -> Iterator[str]:
-    yield from describe_rows(result, "similar", [f"for {result['items']:,} items"])
+    yield from describe_rows(result, "similar", [f"for {amount(result['items'], 'item')}"])
     if result["items_without_rows"]:
         yield f"{result['items_without_rows']:,} items have no similar one."
 
