@@ -16,7 +16,6 @@ from bigloco.runtime import requests
 from bigloco.runtime.location import Location
 from bigloco.store import chunks
 from bigloco.store.chunks import CheckedStore, complete
-from bigloco.store.chunks import checksum as checksum
 
 CHUNK_BYTES = 2 << 20
 #: How many chunks a writer may have on their way to a bucket.
