@@ -1,10 +1,8 @@
 """The options that follow from the methods' configurations."""
 
-from typing import Any
-
 import click
 
-from bigloco.cli.parameters import Decorator
+from bigloco.cli.parameters import Decorator, together
 from bigloco.configs.keywords import help_of
 from bigloco.configs.option import flag_of
 from bigloco.configs.registry import OPTIONS, methods_taking
@@ -32,12 +30,23 @@ def _share_option(name: str, text: str) -> Decorator:
     """`--name` is 1, `--name X` is X, and `--no-name` is 0."""
     flag = flag_of(name)
 
-    def add(command: click.Command) -> Any:
-        click.option(flag, name, is_flag=False, flag_value="1", metavar="[X]", help=text)(command)
-        off = click.option(f"--no-{flag[2:]}", name, flag_value="0", help=f"The same as {flag} 0.")
-        return off(command)
+    def switch_off(context: click.Context, option: click.Parameter, is_off: bool) -> None:
+        context.meta[flag] = is_off
 
-    return add
+    def share(context: click.Context, option: click.Parameter, value: str | None) -> str | None:
+        return "0" if context.meta[flag] else value
+
+    return together(
+        click.option(flag, is_flag=False, flag_value="1", metavar="[X]", callback=share, help=text),
+        click.option(
+            f"--no-{flag[2:]}",
+            is_flag=True,
+            is_eager=True,
+            expose_value=False,
+            callback=switch_off,
+            help=f"The same as {flag} 0.",
+        ),
+    )
 
 
 def setting_sections(without: tuple[str, ...] = ()) -> dict[str, list[Decorator]]:

@@ -10,7 +10,8 @@ USUAL_TOLERANCE, _FINE_TOLERANCE = 1e-2, 1e-6
 #: mislead, or while its passes have cost next to nothing.
 FEWEST_PASSES = 5
 #: By default, a run also goes on while a pass adds this share to what V explains of the target.
-_MOST_LEARNING = 0.04
+#: One that is still going after some passes converges slowly, so smaller gains then add up.
+_MOST_LEARNING, _MOST_SLOW_LEARNING, _SLOW_PASSES = 0.04, 0.01, 7
 
 
 class Progress(Struct, frozen=True):
@@ -39,7 +40,8 @@ class Stopping:
         change = now.change_since(before)
         if self.tolerance:
             return change <= self.tolerance
-        learning = now.explained > before.explained * (1 + _MOST_LEARNING) > 0
+        most = _MOST_SLOW_LEARNING if now.passes > _SLOW_PASSES else _MOST_LEARNING
+        learning = now.explained > before.explained * (1 + most) > 0
         return change <= _FINE_TOLERANCE or (change <= USUAL_TOLERANCE and not learning)
 
     def is_done(self, now: Progress, before: Progress) -> bool:

@@ -8,8 +8,6 @@ import numpy as np
 
 from bigloco.linalg.checkpoint import Checkpoint
 from bigloco.linalg.panel import Panel
-from bigloco.linalg.small import safe_inverse as safe_inverse
-from bigloco.linalg.small import whitener as whitener
 from bigloco.linalg.stopping import FEWEST_PASSES, USUAL_TOLERANCE, Progress, Stopping
 from bigloco.linalg.subspace import Step, Subspace
 from bigloco.runtime.progress import log

@@ -23,7 +23,7 @@ _ITEM_EXPONENT = -0.5
 #: A friend's own purchases never have more than this weight in what is predicted for them.
 _MOST_LEVERAGE = 0.8
 #: An item can be taken out of a prediction if the factors' span holds this share of it.
-_WELL_HELD = 0.9
+_WELL_HELD = 0.5
 #: With more likes for each user than this, a user's own friends say enough.
 _MOST_LIKES = 100
 
@@ -71,7 +71,7 @@ def predictions(basis: Basis, solution: Solution, purchases: Relation, weight: f
     outside = space.row_sums(purchases.by_user, 0, is_outside)
     own = space.multiply(purchases.by_user, solver, weights.buyers)
     centre = sums.moments.gram[-1, :-1] / sums.users
-    task = partial(_left_out, solution.mixing, solution.mapping[:-1], centre, mean, white @ white.T)
+    task = partial(_left_out, solution.mixing, solution.mapping[:-1], centre, mean, white)
     out = space.successor(own, own.columns)
     inputs = [basis.embeddings(), own, space.share(outside), space.share(weight * basis.data.warm)]
     space.map_tiles(task, own.rows, inputs, [out])
@@ -88,13 +88,15 @@ def _least_squares(
 ) -> list[np.ndarray]:
     """For each item: the embedding that best scores it alone, and how much of it that holds."""
     whitened = factors * scale[:, None] @ white
-    solver = whitened @ white.T * scale[:, None]
-    return [solver, np.square(whitened).sum(axis=1, keepdims=True), means @ solver]
+    held = np.square(whitened).sum(axis=1, keepdims=True)
+    # Stretched, an embedding that holds most of its item takes out all of it.
+    solver = whitened @ white.T * scale[:, None] / np.where(held < _WELL_HELD, 1, held)
+    return [solver, held, means @ solver]
 
 
 def _left_out(
     mixing: np.ndarray, mapping: np.ndarray, centre: np.ndarray, mean: np.ndarray,
-    inverse: np.ndarray, first: int, embeddings: np.ndarray, own: np.ndarray,
+    white: np.ndarray, first: int, embeddings: np.ndarray, own: np.ndarray,
     outside: np.ndarray, weights: np.ndarray,
 ) -> list[np.ndarray]:  # fmt: skip
     mapping = mapping.astype(np.float32)
@@ -103,7 +105,9 @@ def _left_out(
     centred = mixed(embeddings - centre.astype(np.float32), mixing)
     leverage = np.clip((centred * pull).sum(axis=1, keepdims=True), 0, _MOST_LEVERAGE)
     predicted = (centred - leverage * (own - mean.astype(np.float32))) / (1 - leverage)
-    cheapest = pull @ inverse
+    # Only the part within the span of the items' factors has any effect on scores.
+    whitened = pull @ white
+    cheapest, pull = whitened @ white.T, whitened / np.square(white).sum(axis=0) @ white.T
     left = np.maximum((predicted * pull).sum(axis=1), 0) * (outside > 0)
-    predicted -= cheapest * (left / np.maximum((cheapest * pull).sum(axis=1), 1e-30))[:, None]
+    predicted -= cheapest * (left / np.maximum(np.square(whitened).sum(axis=1), 1e-30))[:, None]
     return [predicted * (weights * embeddings.any(axis=1))[:, None]]

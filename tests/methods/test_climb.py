@@ -89,7 +89,7 @@ def test_the_climb_ends_where_the_tastes_do(store, model, monkeypatch, tastes, p
 
 
 def test_the_svd_goes_on_while_it_is_still_finding_weak_tastes(store, tmp_path):
-    shape = {"tastes": 30, "pages_each": 300, "likes": 12, "noise": 0.84}
+    shape = {"tastes": 30, "pages_each": 300, "likes": 12, "noise": 0.8}
     bigloco.ingest(store, *many_tastes(50_000, **shape))
     usual, settled = (
         recall(

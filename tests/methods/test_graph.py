@@ -20,6 +20,7 @@ def communities(users, groups, friends_each, seed=0):
 
 def test_a_friend_adds_what_is_predicted_without_their_purchases(store, model):
     graph, bought = communities(120, 6, 2)
+    bought[::7, 0] = 1
     bigloco.ingest(store, friends=graph, items=bought)
     options = {"rank": 40, "penalty": 1, "intercept": True, "weighting": "none"}
     plain = scores(bigloco.fit(store, model, **options)["model"], friends=np.eye(120)[:5])
