@@ -1,6 +1,5 @@
-"""Ingest where it is hardest: more ids than memory holds, and a cluster's workers."""
+"""Ingest with more ids than memory holds."""
 
-import os
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,7 +8,6 @@ import pyarrow.compute as pc
 
 from benchmarks import shapes
 from benchmarks.bench import Bench
-from benchmarks.measure import Measurement, measure
 
 
 def _long_ids(prefix: str, numbers: np.ndarray) -> pa.Array:
@@ -42,29 +40,3 @@ def ids(bench: Bench) -> None:
     for budget in ("700MB", "450MB"):
         done = bench.ours(f"many ids, {budget}", "ingest", once=True, memory=budget, **options)
         bench.note(done, f"{done['users']:,} users, {done['pages']:,} pages")
-
-
-def workers(bench: Bench) -> None:
-    """Tall's ingest on one and on two one-thread workers."""
-    from distributed import LocalCluster
-
-    private, environment = (
-        {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"},
-        dict(os.environ),
-    )
-    runs: dict[int, list[Measurement]] = {1: [], 2: []}
-    # The sizes take turns, so that a change in the machine's speed meets both.
-    for count in [*runs] * bench.repeats:
-        with LocalCluster(n_workers=count, threads_per_worker=1, **private) as local:
-            os.environ.clear()  # A nanny leaves its thread limits behind.
-            os.environ.update(environment)
-            options = {
-                "store": bench.path("shared.zarr"),
-                "scheduler": local.scheduler_address,
-                "overwrite": True,
-            }
-            # Workers import and load kernels.
-            bench.untimed("ingest", **options, **bench.tables("tall", 0.05))
-            runs[count].append(measure(bench.command("ingest", options | bench.tables("tall"))))
-    for count, job in ((1, "ingest, 1 worker"), (2, "ingest, 2 workers")):
-        bench.median(job, runs[count])

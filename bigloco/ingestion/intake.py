@@ -12,7 +12,7 @@ from bigloco.ingestion.workers import Workers
 from bigloco.runtime.location import Location, locate
 from bigloco.runtime.progress import log
 from bigloco.store.facts import StoreFacts
-from bigloco.store.readings import Reading
+from bigloco.store.readings import Reading, presumed_readings
 from bigloco.tables.likes import Inputs, open_features, open_likes, open_purchases
 from bigloco.tables.reader import Reader
 from bigloco.tables.source import sources_of
@@ -73,7 +73,8 @@ class Tables:
         if not old:
             _refuse_empty(runs, inputs)
         elif old.sources:
-            for name in sources[len(old.sources) :]:
+            spaces = {run.table.space for run in runs if run.table.kind == "pages"}
+            for name in (sources[at] for at in sorted(spaces) if at >= len(old.sources)):
                 log.warning(
                     f"{name!r} is a new source, with ids of its own. To add to an old one "
                     f"instead, write --pages {old.sources[0]}=FILE."
@@ -98,7 +99,7 @@ class Tables:
             friends=self.friends,
             profiles=self.profiles,
             sources=old.sources if old else (),
-            readings=old.readings if old else None,
+            readings=(old.readings or presumed_readings(old.sources, old.valued)) if old else None,
             may_add=True,
             mutual_friends=self.mutual_friends,
         )
