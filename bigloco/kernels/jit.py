@@ -24,7 +24,7 @@ except ImportError:
     raise PlatformError from None
 
 
-class _Uncounted(Compiler):  # type: ignore[misc]
+class _Uncounted(Compiler):
     """Compiles with no counting of references, which more than doubles the time of a scan.
 
     Kernels allocate nothing, so they have nothing to count.
@@ -73,7 +73,7 @@ _FOLDER = _cache_folder()
 _cached: set[Any] = set()
 
 
-class _OneSaveAtATime(event.Listener):  # type: ignore[misc]
+class _OneSaveAtATime(event.Listener):
     """numba numbers its files with no lock, so two processes could give two kernels one number.
 
     It saves a kernel between the end of compiling it and the release of its compiler's lock.
