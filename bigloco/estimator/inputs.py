@@ -108,8 +108,6 @@ def _as_matrix(data: Any, label: str) -> Any:
     if is_sparse_frame and all(kind.fill_value == 0 for kind in data.dtypes):
         data = data.sparse.to_coo()
     matrix = data if is_matrix(data) else np.asarray(data)
-    if scipy.sparse.issparse(matrix) and matrix.format in ("dok", "lil"):
-        matrix = matrix.tocsr()  # Once, rather than at every use.
     if matrix.dtype.kind == "c":
         raise InputError(f"Complex data not supported: {label} must hold real numbers.")
     if matrix.dtype.kind not in "biuf":
