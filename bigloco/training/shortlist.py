@@ -26,7 +26,7 @@ _FIRST_USERS, _PRECISION = 3000, 0.02
 class Shortlist:
     """A `Judge` of some of the sample's users. It is exact for each setting that has widened it."""
 
-    def __init__(self, trials: QuickTrials, settings: Settings) -> None:
+    def __init__(self, trials: QuickTrials, settings: Settings, most_users: int) -> None:
         self._trials, self._truth = trials, trials.sample.truth
         order = np.random.default_rng(0).permutation(self._truth.rows)
         lists = trials.lists(settings, first := order[:_FIRST_USERS], _LENGTH)
@@ -34,7 +34,7 @@ class Shortlist:
             hits(lists, self._truth.take(first)), self._truth.counts[first]
         )
         needed = (precision.std() / max(precision.mean(), 1e-9) / _PRECISION) ** 2
-        self.users = order[: max(int(needed), _FIRST_USERS)]
+        self.users = order[: int(np.clip(needed, _FIRST_USERS, most_users))]
         if len(self.users) > len(first):
             lists = np.vstack([lists, trials.lists(settings, self.users[len(first) :], _LENGTH)])
         self._truth, self._known = self._truth.take(self.users), trials.known[self.users]

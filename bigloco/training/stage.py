@@ -24,7 +24,11 @@ _SURE, _SMALL_LOSS = 1.0, 0.004
 _WORTHWHILE = 0.003
 #: Up to this many scores for each trial, every item is scored every time.
 _FEW_SCORES = 3e7
-_MOST_ROUNDS = 3
+_MOST_ROUNDS = 2
+#: The most users on a shortlist: for all the settings, and for the model's size alone.
+_SEEKING_USERS, _SIZING_USERS = 10_000, 6000
+#: Mixtures beyond this many are nearly always noise, so they are kept only for a sure gain.
+_AMPLE_DIMENSIONS = 400
 
 
 @dataclass(frozen=True)
@@ -121,7 +125,9 @@ class Stage:
         scores = len(self.sample.users) * self.fitted.data.count("items")
         if not isinstance(trials, QuickTrials) or scores <= _FEW_SCORES or not self.request.free:
             return self._exact.climb(settings, axes)
-        self._shortlists.append(shortlist := Shortlist(trials, settings))
+        self._shortlists.append(
+            shortlist := Shortlist(trials, settings, _SEEKING_USERS if axes else _SIZING_USERS)
+        )
         for turn in range(_MOST_ROUNDS):
             self._searches.append(search := self._search(shortlist))
             if (found := search.climb(settings, axes)) == settings:
@@ -132,23 +138,24 @@ class Stage:
         return settings
 
     def _smallest(self, best: Settings, axes: dict[str, Axis]) -> Settings:
-        """The lowest rank, then the fewest dimensions, that surely lose next to nothing."""
+        """The lowest rank, then the fewest dimensions, that lose next to nothing."""
         search, settings = self._searches[-1], best
-        for name, axis in (
-            ("rank", axes.get("rank")),
-            ("dimensions", self.request.free.get("dimensions")),
-        ):
-            for size in reversed(axis.values if axis else ()):
-                if not 0 < size < settings["rank"] * (1 if name == "rank" else 0.85):
-                    continue
-                smaller = settings | {name: size}
-                if search.gain(smaller, best, _SURE) < -_SMALL_LOSS * search.mean(best):
+
+        def shrink(name: str, sizes: list[float]) -> Settings:
+            kept = settings
+            for size in sorted(sizes, reverse=True):
+                is_ample = name == "dimensions" and size >= _AMPLE_DIMENSIONS
+                gain = search.gain(settings | {name: size}, best, -2 * _SURE if is_ample else _SURE)
+                if gain < -_SMALL_LOSS * search.mean(best):
                     break
-                settings = smaller
-        if settings.get("dimensions"):
-            settings = search.climb(
-                settings, {k: v for k, v in axes.items() if k in ("penalty", "pooling")}
-            )
+                kept = settings | {name: size}
+            return kept
+
+        if "rank" in axes:
+            settings = shrink("rank", [one for one in axes["rank"].values if one < best["rank"]])
+        if axis := self.request.free.get("dimensions"):
+            sizes = [one for one in axis.values if 0 < one < 0.85 * settings["rank"]]
+            settings = shrink("dimensions", sizes)
         return settings
 
     def finish(self, settings: Settings) -> Settings:

@@ -69,7 +69,7 @@ def test_a_shortlist_is_exact_where_it_was_drawn_up(store):
         fitted = Loco(training, 40, scored=True)
         first = Request.of(fitted).start | {"rank": 40}
         second = first | {"rank": 30, "dimensions": 8, "damping": 0.4, "penalty": 10}
-        shortlist = Shortlist(fitted.trials(sample), first)
+        shortlist = Shortlist(fitted.trials(sample), first, 5000)
         shortlist.widen(second)
         for settings in (first, second):
             exact = precision_of(fitted.lists(sample, settings), sample)

@@ -155,4 +155,8 @@ class Loco(Projected[C]):
 
     def start_for(self, settings: Settings) -> Start | None:
         mixing = self.solve(settings).mixing
-        return self.basis.start_for(settings["rank"], mixing if mixing.ndim == 2 else None)
+        if mixing.ndim == 1 and not self.is_extension:
+            return super().start_for(settings)
+        return self.basis.start_for(
+            settings["rank"], np.diag(mixing) if mixing.ndim == 1 else mixing
+        )
