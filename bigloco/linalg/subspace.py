@@ -22,8 +22,6 @@ from bigloco.store.matrix import Matrix
 #: In float32, an eigenvalue of AᵀA below this share of the largest is rounding noise.
 NOISE = 1e-7
 _LEAST_LEFT = 1e-6
-#: The bulk of the spectrum lies a little below the length that a pass gives to noise.
-_BELOW_TYPICAL = 0.75
 
 
 class Locked(NamedTuple):
@@ -131,15 +129,6 @@ class Subspace:
         self.space.map_tiles(task, self.length, inputs, [following])
         return following
 
-    def advance_plainly(self, probe: Panel, image: Panel) -> tuple[Panel, float]:
-        """The probe whose Q is Y at about unit length, and how long Y's columns typically are."""
-        (energy,) = self.space.map_tiles(_energy, self.length, [image, self._scale])
-        typical = float(np.sqrt(energy[0] / probe.columns))
-        following = self.space.successor(probe, probe.columns)
-        task = partial(_rescaled, 1 / (typical or 1))
-        self.space.map_tiles(task, self.length, [image, self._scale], [following])
-        return following, typical * _BELOW_TYPICAL
-
     def fill_in(self, probe: Panel, image: Panel, squares: np.ndarray) -> Panel:
         """The probe with Y / squares in each row that is all zero."""
         following = self.space.successor(probe, probe.columns)
@@ -221,14 +210,6 @@ def _next_probe(
     return [out]
 
 
-def _energy(first: int, image: np.ndarray, scale: np.ndarray) -> list[np.ndarray]:
-    return [np.einsum("ij,ij->i", image, image)[None] @ scale**2]
-
-
-def _rescaled(factor: float, first: int, image: np.ndarray, scale: np.ndarray) -> list[np.ndarray]:
-    return scale_rows(first, image, scale**2 * np.float32(factor))
-
-
 def _filled(
     inverses: np.ndarray, first: int, probe: np.ndarray, image: np.ndarray, scale: np.ndarray
 ) -> list[np.ndarray]:
@@ -248,7 +229,10 @@ def _final_grams(
     kind: type, left: bool, first: int, probe: np.ndarray, image: np.ndarray, scale: np.ndarray
 ) -> list[np.ndarray]:
     plain: np.ndarray = (probe * safe_inverse(scale)[:, None]).astype(kind, copy=False)
-    grams = [plain.T @ plain, probe.astype(kind, copy=False).T @ image.astype(kind, copy=False)]
+    grams: list[np.ndarray] = [
+        plain.T @ plain,
+        probe.astype(kind, copy=False).T @ image.astype(kind, copy=False),
+    ]
     if left:
         true: np.ndarray = (image * scale[:, None]).astype(kind, copy=False)
         grams.append(true.T @ true)

@@ -153,8 +153,7 @@ def extension(
 ) -> Decomposition:
     """The `rank` directions after the locked ones, from a fixed number of passes.
 
-    Past the strongest directions the spectrum is nearly flat, so the first pass needs no dense
-    algebra, and float32 does for the rest.
+    Past the strongest directions the spectrum is nearly flat, so float32 does for every pass.
     """
     space, key = subspace.space, f"{iteration.key}-{rank}-after-{subspace.found}"
     space.preload(subspace.matrix)
@@ -166,11 +165,8 @@ def extension(
         image = subspace.image(probe, f"SVD pass {(number := state.passes + 1)}")
         if number >= passes:
             break
-        if number == 1 and passes > 2:
-            probe, floor = subspace.advance_plainly(probe, image)
-        else:
-            step = subspace.measure(probe, image, _shift(state.floor, number), np.float32)
-            probe, floor = subspace.advance(probe, image, step), float(step.lengths[-1])
+        step = subspace.measure(probe, image, _shift(state.floor, number), np.float32)
+        probe, floor = subspace.advance(probe, image, step), float(step.lengths[-1])
         del image
         state = Progress(number, floor=floor * is_shifted)
         if checkpoint:

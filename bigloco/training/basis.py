@@ -23,6 +23,7 @@ from bigloco.linalg.svd import (
 from bigloco.linalg.workspace import Workspace
 from bigloco.model.facts import Report
 from bigloco.model.model import Factors
+from bigloco.runtime.shared import Latest
 from bigloco.training.data import Training
 from bigloco.training.weights import Weights, dense_pages, factors_from_users, long_side, page_sums
 
@@ -85,9 +86,8 @@ class Basis:
         self.values: np.ndarray = np.append(earlier.values if earlier else [], svd.values)
         self.rank: int = len(self.values)
         # With the strongest directions out of the way, the later ones settle sooner.
-        self._later_passes: int = (
-            earlier._later_passes if earlier else int(np.clip(svd.report["passes"] - 1, 4, 9))
-        )
+        self._later_passes: int = int(np.clip(svd.report["passes"] - 1, 3 if earlier else 4, 9))
+        self._mixtures = Latest()
         if earlier and not data.is_wide:
             self._page_totals = earlier._page_totals
         self._rotate(svd, earlier)
@@ -170,44 +170,45 @@ class Basis:
 
     def start_for(self, rank: int, chosen: np.ndarray | None = None) -> Start | None:
         """The leading vectors on the short side, or the `chosen` mixtures of them."""
-        length, is_wide = self.table.rows, self.data.is_wide
-        columns = min(probe_columns(rank, length), self.rank)
-        source, scale, values = self.table, safe_inverse(self._scale), self.values
+        length, columns = self.table.rows, min(probe_columns(rank, self.table.rows), self.rank)
         if chosen is not None:
-            values = np.sqrt(
-                np.diagonal(chosen.T @ self._gram[: len(chosen), : len(chosen)] @ chosen)
+            gram = mixed(mixed(self._gram, chosen).T, chosen)
+            values = np.sqrt(np.diagonal(gram))
+            return Start(
+                values, self._mixed(chosen * values if self.data.is_wide else chosen), True
             )
-            mixing = chosen * (values if is_wide else 1)
-        elif rank > self.rank or columns == length or self._is_small(probe_columns(rank, length)):
+        if rank > self.rank or columns == length or self._is_small(probe_columns(rank, length)):
             return None
-        elif is_wide:
-            source, scale, mixing = self.embeddings(), np.ones(length), 1 / values[:columns]
-        else:
-            mixing = np.ones(columns)
-        vectors = self.space.panel(
-            length, mixing.shape[-1], in_scratch=bool(self.space.runtime.cluster)
-        )
-        self.space.map_tiles(
-            partial(_mixed, mixing), length, [source, self.space.share(scale)], [vectors]
-        )
-        return Start(values, vectors, chosen is not None)
+        if not self.data.is_wide:
+            return Start(self.values, self._mixed(np.ones(columns)))
+        mixing = np.diag(1 / self.values[:columns])
+        return Start(self.values, self.space.transform(self.embeddings(), length, mixing))
+
+    def _mixed(self, mixing: np.ndarray, *, weighted: bool = False) -> Panel:
+        """V or, for wide data, T, times a matrix or with a factor for each leading column."""
+
+        def mix() -> Panel:
+            scale = np.ones(self.table.rows) if weighted else safe_inverse(self._scale)
+            out, inputs = (
+                self.space.panel(len(scale), mixing.shape[-1]),
+                [self.table, self.space.share(scale)],
+            )
+            self.space.map_tiles(partial(_mixed, mixing), out.rows, inputs, [out])
+            return out
+
+        return self._mixtures.get((mixing.shape, mixing.tobytes(), weighted), mix)
 
     def _is_small(self, columns: int) -> bool:
         return free_passes(long_side(self.data).entries, self.table.rows, columns) > FEWEST_PASSES
 
     def factors(self, mixing: np.ndarray | None = None) -> Factors:
         """The page side of a model: V, times a matrix or with a factor for each leading column."""
-        space, table = self.space, self.table
-        is_plain = mixing is None or np.array_equal(mixing, np.ones(self.rank))
-        if self.data.is_wide and is_plain:
-            return factors_from_users(self.data, space, self.weights, table)
         mixing = np.ones(self.rank) if mixing is None else mixing
-        scale = np.ones(table.rows) if self.data.is_wide else safe_inverse(self.weights.pages)
-        mixed = space.panel(table.rows, mixing.shape[-1])
-        space.map_tiles(partial(_mixed, mixing), table.rows, [table, space.share(scale)], [mixed])
-        if self.data.is_wide:
-            return factors_from_users(self.data, space, self.weights, mixed)
-        return Factors(self.weights.weighting, mixed)
+        if not self.data.is_wide:
+            return Factors(self.weights.weighting, self._mixed(mixing))
+        is_plain = np.array_equal(mixing, np.ones(self.rank))
+        table = self.table if is_plain else self._mixed(mixing, weighted=True)
+        return factors_from_users(self.data, self.space, self.weights, table)
 
 
 def mixed(rows: np.ndarray, mixing: np.ndarray) -> np.ndarray:

@@ -84,7 +84,7 @@ def test_the_climb_ends_where_the_tastes_do(store, model, monkeypatch, tastes, p
     bigloco.ingest(store, *many_tastes(21_000, tastes, pages_each, likes))
     fitted = bigloco.fit(store, model, purchase_rank=0)
     highest = max(trial["rank"] for trial in fitted["validation"]["trials"])
-    assert highest == (96 if tastes == 20 else 384) and fitted["users"] == 21_000
+    assert highest == (96 if tastes == 20 else 448) and fitted["users"] == 21_000
     assert recall(model, *many_tastes(500, tastes, pages_each, likes, seed=1)) > 0.97
 
 

@@ -49,19 +49,29 @@ def test_a_store_tables_and_a_loaded_model_agree(later, store):
     bigloco.ingest(store, items=tables["items"], append=True)
     assert_close(scores(model, store=store, users=new)[300:], expected, 1e-5)
     cold = bigloco.recommend(model, store=store)
-    assert (cold["users"], cold["warm_users_left_out"], cold["model_is_outdated"]) == (10, 320, True)
+    assert (cold["users"], cold["warm_users_left_out"], cold["model_is_outdated"]) == (
+        10,
+        320,
+        True,
+    )
 
     loaded = bigloco.load_model(model)
     for user in new:
         items = {item: purchases[user, item] for item in np.flatnonzero(purchases[user])}
         online = loaded.recommend(np.flatnonzero(likes[user]), 40, items=items)
         assert len(online) == 40 - len(items)
-        assert_close([one.score for one in online], expected[user - 300, [int(one.item) for one in online]], 1e-4)
+        assert_close(
+            [one.score for one in online],
+            expected[user - 300, [int(one.item) for one in online]],
+            1e-4,
+        )
 
     for given in ({"store": store}, tables):
         found = bigloco.explain(model, user=312, **given)
         assert found["score"] == pytest.approx(np.nanmax(expected[12]), rel=1e-4)
-        assert {int(one["item"]) for one in found["purchases"]} == set(np.flatnonzero(purchases[312] > 0))
+        assert {int(one["item"]) for one in found["purchases"]} == set(
+            np.flatnonzero(purchases[312] > 0)
+        )
         parts = [one["contribution"] for one in (*found["pages"], *found["purchases"])]
         assert found["baseline"] + sum(parts) == pytest.approx(found["score"], rel=1e-4)
     cut = bigloco.explain(model, user=312, store=store, top=1)
@@ -117,13 +127,17 @@ def test_exported_vectors_and_neighbours_give_the_scores(later, tmp_path):
         pq.read_table(tmp_path / f"{kind}.parquet").to_pandas()
         for kind in ("users", "items", "neighbours")
     )
-    users, items = (one.sort_values(one.columns[0], key=lambda ids: ids.astype(int)) for one in (users, items))
+    users, items = (
+        one.sort_values(one.columns[0], key=lambda ids: ids.astype(int)) for one in (users, items)
+    )
     votes = np.zeros((40, 40))
     votes[links["item"].astype(int), links["neighbour"].astype(int)] = links["weight"]
     found = np.stack(users["vector"]) @ np.stack(items["vector"]).T
     found += users[["vote_weight"]].to_numpy() * ((purchases[300:] > 0) @ votes)
     found[purchases[300:] != 0] = np.nan
-    assert_close(found, scores(folder / "model", tables["pages"], items=tables["items"])[300:], 1e-4)
+    assert_close(
+        found, scores(folder / "model", tables["pages"], items=tables["items"])[300:], 1e-4
+    )
 
 
 def test_profiles_count_in_tables_and_in_a_loaded_model(store, model, tmp_path):

@@ -35,7 +35,7 @@ _FEWEST_TO_POOL = 200
 _DIMENSIONS = (0, 100, 150, 200, 256, 320, 400, 500)
 #: The rank climbs while 256 more directions like the last 64 would add this share to what all
 #: of them predict.
-_WORTHWHILE = 0.08
+_WORTHWHILE = 0.16
 
 
 def equation_18(sums: Sums, settings: Regression) -> Solution:
@@ -70,7 +70,7 @@ def regression_axes(data: Training, weighting: str) -> dict[str, Axis]:
 class Loco(Projected[C]):
     name = "loco"
     #: Whole slabs, so that an extension need not be copied to join what it extends.
-    ceilings = (96, 384, 640, 1000)
+    ceilings = (96, 448, 704, 1000)
     #: RᵀE for the directions that a lower rank had found.
     _known_cross: Panel | None = None
 
@@ -157,6 +157,4 @@ class Loco(Projected[C]):
         mixing = self.solve(settings).mixing
         if mixing.ndim == 1 and not self.is_extension:
             return super().start_for(settings)
-        return self.basis.start_for(
-            settings["rank"], np.diag(mixing) if mixing.ndim == 1 else mixing
-        )
+        return self.basis.start_for(settings["rank"], mixing)
