@@ -9,7 +9,7 @@ from benchmarks import shapes
 from benchmarks.bench import Bench
 from benchmarks.measure import measure
 
-JUDGED_USERS, SEEDS = 10_000, (0, 1, 2)
+JUDGED_USERS = 10_000
 
 
 def newcomers(bench: Bench, shape: str, users: int, thing: str) -> Path:
@@ -32,13 +32,13 @@ def mean_average_precision(lists: pd.DataFrame, truth: Path) -> float:
 
 
 def plain(bench: Bench) -> None:
-    """Three seeds on each shape. With --released, that checkout takes turns with this one."""
+    """A seed for each repeat. With --released, that checkout takes turns with this one."""
     for shape in bench.shapes or ("9M", "wide", "tall"):
         likes, truth = (newcomers(bench, shape, JUDGED_USERS, one) for one in ("page", "item"))
         crowd = newcomers(bench, shape, 30_000 if shape == "wide" else 300_000, "page")
         out, best = bench.path("recs.parquet"), {}
         versions = {"bigloco": None} | ({"0.1.0": bench.released} if bench.released else {})
-        for seed in SEEDS:
+        for seed in range(bench.repeats):
             for who, checkout in versions.items():
                 store = bench.store(shape, checkout=checkout)
                 model = bench.path(f"plain-{who}-{seed}.zarr")

@@ -28,8 +28,9 @@ class _Sectioned(click.Command):
                 heading = _READING if _is_about_a_table(option) else self.headings.get(option)
                 sections.setdefault(heading or "Output", []).append(record)
         for heading, records in sections.items():
-            with formatter.section(heading):
-                formatter.write_dl(records)
+            if records:
+                with formatter.section(heading):
+                    formatter.write_dl(records)
 
 
 def _is_about_a_table(option: click.Parameter) -> bool:

@@ -100,6 +100,8 @@ class VarietyCurve(TypedDict):
 
 
 class Evaluation(TypedDict):
+    """What `evaluate` returns."""
+
     store: str
     split: str
     #: Which method is best and how sure that is, in words.

@@ -36,6 +36,8 @@ class NewUser(TypedDict):
 
 
 class DemoResult(TypedDict):
+    """What `demo` returns."""
+
     synthetic: bool
     out: str | None
     users: int

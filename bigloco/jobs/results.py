@@ -35,6 +35,8 @@ class ModelSummary(TypedDict):
 
 
 class FitResult(ModelSummary):
+    """What `fit` returns: the model's summary, and how the job went."""
+
     #: Memory, threads and scratch space.
     plan: dict[str, Any]
     #: How long its steps took, and how much of that ran on one thread.
@@ -46,6 +48,8 @@ class FitResult(ModelSummary):
 
 
 class UpdateResult(ModelSummary):
+    """What `update` returns: the model's summary, and what was done to it."""
+
     action: Literal["none", "incremental", "refit"]
     #: How much of the likes V has come to miss since the last full fit, if that was measured.
     drift: float | None

@@ -93,8 +93,13 @@ class RemoteLocation(Location):
             return bool(self._key and self._head())
         return False
 
+    @property
+    def _can_be_listed(self) -> bool:
+        """A web server has files, but no folders."""
+        return not self.url.startswith("http")
+
     def _listing(self) -> "Iterator[ObjectMeta]":
-        if not self.url.startswith("http"):
+        if self._can_be_listed:
             with self._client("list") as client:
                 for batch in client.list(self._key or None, chunk_size=1000):
                     yield from batch
@@ -126,6 +131,8 @@ class RemoteLocation(Location):
         return max(entry["last_modified"] for entry in found).timestamp()
 
     def _names(self) -> list[str]:
+        if not self._can_be_listed:
+            return []
         with self._client("list") as client:
             found = client.list_with_delimiter(self._key or None)
         paths = [*found["common_prefixes"], *(entry["path"] for entry in found["objects"])]

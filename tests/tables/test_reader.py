@@ -4,6 +4,7 @@ import gzip
 import json
 import lzma
 import re
+import shutil
 import zipfile
 from decimal import Decimal
 from itertools import permutations
@@ -21,6 +22,8 @@ from hypothesis import strategies as st
 
 import bigloco
 from bigloco.errors import BudgetError, InputError
+from bigloco.ingestion.workers import LEAST_MEMORY
+from bigloco.runtime.budget import OVERHEAD
 from bigloco.tables import schema
 from bigloco.tables.reader import open_reader
 from tests.support import contents, pairs
@@ -421,7 +424,7 @@ def test_a_matrix_beyond_the_budget_is_refused_with_one_that_does(store, tmp_pat
     else:
         scipy.io.mmwrite(path, matrix)
     with pytest.raises(BudgetError, match=f"Loading .*{name}") as refusal:
-        bigloco.ingest(store, path, memory="455MB")
+        bigloco.ingest(store, path, memory=OVERHEAD + LEAST_MEMORY + 10**6)
     bigloco.ingest(store, path, memory=re.search(r"--memory (\w+)", str(refusal.value))[1])
     assert pairs(store) == {(str(n), str(n)): matrix[n, n] for n in range(700)}
 
@@ -470,7 +473,7 @@ def test_any_id_survives_the_whole_path(tmp_path_factory, ending, ids):
     folder = tmp_path_factory.mktemp("ids")
     table, out = folder / f"in.{ending}", folder / f"out.{ending}"
     save(table, [{"user": one, "page": one, "item": one} for one in ids])
-    bigloco.ingest(folder / "data.zarr", table, table)
+    bigloco.ingest(folder / "data.zarr", table, shutil.copy(table, folder / f"items.{ending}"))
     model = bigloco.fit(folder / "data.zarr", rank=10, penalty=1)["model"]
     bigloco.recommend(model, table, top=1, out=out, raw_ids=True)
     assert [(row["user"], row["item"]) for row in load(out)] == [(one, one) for one in ids]
