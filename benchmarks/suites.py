@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from benchmarks import shapes
 from benchmarks.bench import Bench
+from benchmarks.measure import measure
 
 THREE = ("wide", "tall", "square")
 FIXED = {"rank": 100, "penalty": 1}
@@ -143,6 +144,11 @@ def update(bench: Bench) -> None:
     bench.untimed("ingest", store=store, overwrite=True, **old)
     model = bench.untimed("fit", store=store, **FIXED)["model"]
     bench.ours("append", "ingest", once=True, store=store, append=True, **new)
+    if bench.released:
+        theirs = {"store": bench.path("growing-released.zarr")}
+        measure(bench.command("ingest", theirs | old | {"overwrite": True}), bench.released)
+        run = measure(bench.command("ingest", theirs | new | {"append": True}), bench.released)
+        bench.record("append", "0.1.0", run.seconds, run.peak_bytes)
     updated = bench.ours("update", "update", once=True, model=model, store=store)
     bench.note(updated, updated["action"])
     bench.ours("fit", "fit", store=store, **FIXED)

@@ -115,7 +115,8 @@ def randomized_svd(
         step = subspace.measure(probe, image, _shift(before.floor, age), kind)
         now = _progress(before, step, rank, age > 1, columns == length, left)
         change = now.change_since(before)
-        log.info(f"SVD pass {now.passes}" + f": energy changed by {change:.2g}" * (age > 2))
+        if not FEWEST_PASSES < now.passes <= stopping.fewest_passes:  # Those take no time.
+            log.info(f"SVD pass {now.passes}" + f": energy changed by {change:.2g}" * (age > 2))
         if stopping.is_done(now, before) and not (
             start and now.passes == 1 and subspace.missing_share(probe, image) > _MOST_MISSING
         ):
