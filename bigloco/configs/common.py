@@ -64,7 +64,7 @@ class Voted(Config):
 @dataclass(frozen=True, kw_only=True)
 class Decayed(Config):
     half_life: float | None = option(
-        "days", "A purchase this old counts half, as in 30d. With none, all count alike."
+        "days", "A purchase this old counts half, as in 30d. With 'none', all count alike."
     )
 
 

@@ -13,7 +13,6 @@ from bigloco.linalg import tasks
 from bigloco.linalg.panel import Held, Panel, Rows, Sent
 from bigloco.linalg.plan import Plan
 from bigloco.linalg.tasks import TileFunction
-from bigloco.linalg.tasks import sandwich_slab as sandwich_slab
 from bigloco.runtime.exchange import Exchange, Files
 from bigloco.runtime.executor import Runtime
 from bigloco.runtime.location import Location

@@ -1,1 +1,1 @@
-"""One file for each method or close family, and what they share: training data, weights, tuning."""
+"""One file for each method or close family."""

@@ -18,7 +18,8 @@ from bigloco.kernels.vectors import aligned_zeros, lanes_of
 from bigloco.linalg.panel import Panel, Rows
 from bigloco.linalg.plan import Needs
 from bigloco.linalg.small import safe_inverse
-from bigloco.linalg.workspace import Workspace, sandwich_slab
+from bigloco.linalg.tasks import sandwich_slab
+from bigloco.linalg.workspace import Workspace
 from bigloco.methods.whole_life.history import NEIGHBOURS, source_weights
 from bigloco.methods.whole_life.neighbours import Linking, strongest
 from bigloco.model.model import Dense, Model, Weighting
