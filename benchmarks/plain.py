@@ -33,11 +33,14 @@ def mean_average_precision(lists: pd.DataFrame, truth: Path) -> float:
 
 def plain(bench: Bench) -> None:
     """A seed for each repeat. With --released, that checkout takes turns with this one."""
+    versions = {"bigloco": None} | ({"0.1.0": bench.released} if bench.released else {})
+    for checkout in versions.values():  # Compiles the kernels that only tuning on large data uses.
+        options = {"store": bench.store("9M", 0.25, checkout), "model": bench.path("warm-up.zarr")}
+        measure(bench.command("fit", options), checkout)
     for shape in bench.shapes or ("9M", "wide", "tall"):
         likes, truth = (newcomers(bench, shape, JUDGED_USERS, one) for one in ("page", "item"))
         crowd = newcomers(bench, shape, 30_000 if shape == "wide" else 300_000, "page")
         out, best = bench.path("recs.parquet"), {}
-        versions = {"bigloco": None} | ({"0.1.0": bench.released} if bench.released else {})
         for seed in range(bench.repeats):
             for who, checkout in versions.items():
                 store = bench.store(shape, checkout=checkout)

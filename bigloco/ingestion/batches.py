@@ -1,7 +1,7 @@
 """Remembers every table that a store has taken in, so that none is taken in twice."""
 
 import hashlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +16,24 @@ def _hash(*parts: Any) -> str:
 def digest_of(runs: Sequence[Run], *, pairs_only: bool = False) -> int:
     """The same for the same rows, in whatever order, format and files."""
     return sum(run.digests[not pairs_only] for run in runs) % 2**64
+
+
+def repeated_files(runs: Sequence[Run], batches: dict[str, str]) -> set[tuple[Table, str]]:
+    """The files of folders and globs that `batches` has had, at the same path with the same rows.
+
+    It gains a hash of each of the others. Small parts of different tables may well be alike, so
+    their rows alone prove nothing.
+    """
+    digests = Counter[tuple[Table, str]]()
+    for run in runs:
+        digests.update({(run.table, f): n for f, n in run.files.items() if f != run.table.label})
+    hashes = {
+        (table, file): _hash(table.kind, table.space, table.removing, file, digest % 2**64)
+        for (table, file), digest in digests.items()
+    }
+    repeated = {place for place, one in hashes.items() if one in batches}
+    batches |= {one: one for one in hashes.values()}
+    return repeated
 
 
 def repeated_tables(runs: Sequence[Run], name: str | None, batches: dict[str, str]) -> list[Table]:

@@ -1,12 +1,13 @@
 """One command's tables: how they are opened, and which of their pairs the store takes in."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from bigloco.errors import InputError
-from bigloco.ingestion.batches import digest_of, repeated_tables
+from bigloco.ingestion.batches import digest_of, repeated_files, repeated_tables
 from bigloco.ingestion.runs import Run, read_runs, runs_by_table
 from bigloco.ingestion.workers import Workers
 from bigloco.runtime.location import Location, locate
@@ -68,7 +69,8 @@ class Tables:
     def read(self, reader: Reader, workers: Workers, old: StoreFacts | None) -> Intake:
         inputs = self._open(reader, old)
         sources, readings = inputs[0].sources, inputs[-1].readings
-        runs = read_runs(workers, inputs, self._open_removals(reader, sources, readings))
+        removals = self._open_removals(reader, sources, readings)
+        runs = read_runs(workers, inputs, removals, apart=bool(old))
         _refuse_purchases_as_likes(runs)
         if not old:
             _refuse_empty(runs, inputs)
@@ -80,16 +82,29 @@ class Tables:
                     f"instead, write --pages {old.sources[0]}=FILE."
                 )
         batches = dict(old.batches) if old else {}
-        repeated = repeated_tables(runs, self.batch, batches)
-        for table in repeated:
+        new, repeated = self._without_repeats(runs, batches)
+        workers.exchange.discard(packet for run in set(runs) - set(new) for packet in run.packets)
+        return Intake(new, repeated, sources, readings, batches)
+
+    def _without_repeats(
+        self, runs: list[Run], batches: dict[str, str]
+    ) -> tuple[list[Run], list[str]]:
+        """The runs that are new to the store, and the names of the other tables and files."""
+        tables, files = repeated_tables(runs, self.batch, batches), repeated_files(runs, batches)
+        files = {one for one in files if one[0] not in tables and self.batch is None}
+        counts = Counter(table.label for table, _ in files)
+        named = [table.label for table in tables]
+        for what in named + [f"{n:,} of the files in {label}" for label, n in counts.items()]:
             log.warning(
-                f"The store has had the rows of {table.label} before, so they are skipped. "
+                f"The store has had the rows of {what} before, so they are skipped. "
                 "If they are new events, pass --batch with a new name."
             )
-        skipped = [run for run in runs if run.table in repeated]
-        workers.exchange.discard(packet for run in skipped for packet in run.packets)
-        new = [run for run in runs if run.table not in repeated]
-        return Intake(new, [table.label for table in repeated], sources, readings, batches)
+        new = [
+            run
+            for run in runs
+            if run.table not in tables and files.isdisjoint((run.table, one) for one in run.files)
+        ]
+        return new, named + sorted(file for _, file in files)
 
     def _open(self, reader: Reader, old: StoreFacts | None) -> list[Inputs]:
         """The tables of likes, purchases and features, read as the store's earlier ones were."""

@@ -1,5 +1,6 @@
 """Reads tables side by side into runs: stretches of pairs whose ids are numbered within the run."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -74,6 +75,8 @@ class Run:
     size: int
     #: Sums of hashes of the pairs: without, and with, their values and times.
     digests: tuple[int, int]
+    #: Each file's part of the second sum.
+    files: dict[str, int]
 
     @property
     def packets(self) -> list[Packet]:
@@ -99,7 +102,7 @@ class _Gathering:
         for ids in self._ids.values():
             ids.reserve(expected, 0)
         self._profile_owners: list[np.ndarray] = []
-        self._digests = np.zeros(2, np.uint64)
+        self._digests, self._files = np.zeros(2, np.uint64), Counter[str]()
 
     @property
     def nbytes(self) -> int:
@@ -107,8 +110,8 @@ class _Gathering:
         pairs = sum(array.nbytes for batch in self.batches for array in batch.values())
         return 3 * pairs + sum(2 * ids.nbytes + 56 * len(ids) for ids in self._ids.values())
 
-    def add(self, batch: PairBatch) -> None:
-        owner, thing = self.table.kinds
+    def add(self, file: str, batch: PairBatch) -> None:
+        (owner, thing), before = self.table.kinds, int(self._digests[1])
         left, right, alone = (one.hashes() for one in (batch.owners, batch.things, batch.unpaired))
         pairs = {
             owner: self._ids[owner].add(batch.owners, hashes=left),
@@ -123,6 +126,7 @@ class _Gathering:
         assert all(len(array) == len(left) for array in pairs.values())
         digest_pairs(left, right, values.view(np.uint32), times.view(np.uint64), self._digests)
         self._digests[1:] += alone.sum()
+        self._files[file] += int(self._digests[1]) - before
         self.batches.append(pairs)
         if self.table.holds_profiles:
             self._profile_owners.append(np.unique(np.concatenate([pairs[owner], unpaired])))
@@ -149,24 +153,28 @@ class _Gathering:
                 purpose = Purpose.REPLACE
             lists[kind] = IdList(sections, table.space * (kind != owner), purpose, table.space)
         plain, full = self._digests.tolist()
-        return Run(table, lists, exchange.put(pairs), len(pairs[owner]), (plain, full))
+        return Run(table, lists, exchange.put(pairs), len(pairs[owner]), (plain, full), self._files)
 
 
 def _read(
-    pieces: list[Piece], table: Table, exchange: Exchange, room: int, ahead: bool
+    pieces: list[Piece], table: Table, exchange: Exchange, room: int, ahead: bool, apart: bool
 ) -> tuple[list[Run], list[Report]]:
     runs, reports = [], [Report() for _ in pieces]
-    batches: Iterator[PairBatch] = (
-        one for piece, report in zip(pieces, reports, strict=True) for one in piece.read(report)
+    batches: Iterator[tuple[str, PairBatch]] = (
+        (piece.label, one)
+        for piece, report in zip(pieces, reports, strict=True)
+        for one in piece.read(report)
     )
     batches = one_ahead(batches) if ahead else batches
     # Room for this many ids from the start spares most of the cost of growing their table.
     expected = min(sum(piece.size for piece in pieces) // 100, room // 1000, 1 << 19)
     # The files of one table may differ in which columns they have.
-    for _, alike in groupby(batches, lambda batch: (batch.values is None, batch.times is None)):
+    for _, alike in groupby(
+        batches, lambda one: (apart and one[0], one[1].values is None, one[1].times is None)
+    ):
         gathering = _Gathering(table, expected)
-        for batch in alike:
-            gathering.add(batch)
+        for file, batch in alike:
+            gathering.add(file, batch)
             if gathering.nbytes > room:
                 runs.append(gathering.finish(exchange))
                 gathering = _Gathering(table, expected)
@@ -195,9 +203,13 @@ def _shares(
 
 
 def read_runs(
-    workers: Workers, inputs: Sequence[Inputs], removals: Sequence[Inputs] = ()
+    workers: Workers,
+    inputs: Sequence[Inputs],
+    removals: Sequence[Inputs] = (),
+    *,
+    apart: bool = False,
 ) -> list[Run]:
-    """Every pair of these tables, in the order of their rows."""
+    """Every pair of these tables, in the order of their rows. `apart`, no run spans two files."""
     runtime, runs = workers.runtime, []
     room = min(max(workers.room - _READING_BYTES, _LEAST_RUN_BYTES), _MOST_RUN_BYTES)
     shares = list(_shares(inputs, removals))
@@ -212,7 +224,7 @@ def read_runs(
                 # A table that cannot be cut keeps a second thread busy by being read ahead.
                 ahead = 2 * len(wave) <= runner.slots and not runner.cluster
                 tasks = [
-                    partial(_read, some, table, workers.exchange, room, ahead)
+                    partial(_read, some, table, workers.exchange, room, ahead, apart)
                     for _, table, some in wave
                 ]
                 for (owner, _, pieces), (found, reports) in zip(

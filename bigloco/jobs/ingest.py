@@ -49,7 +49,7 @@ class IngestResult(TypedDict):
     #: What `min_likes` left out.
     pruned_pages: int
     pruned_likes: int
-    #: The tables that were skipped, because the store has had them before.
+    #: The tables and files that were skipped, because the store has had them before.
     repeated_tables: list[str]
     #: For each table, its rows and how it was read.
     inputs: list[dict[str, Any]]

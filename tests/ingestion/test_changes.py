@@ -45,6 +45,25 @@ def test_a_batch_is_known_in_any_order_and_any_files(store, tmp_path):
     assert contents(store) == before
 
 
+@pytest.mark.parametrize("pattern", ["", "*.csv"])
+def test_a_folder_that_grows_adds_only_its_new_files(store, tmp_path, pattern):
+    (folder := tmp_path / "orders").mkdir()
+    orders = Source(folder / pattern, columns="value=n")
+    write(folder / "1.csv", "user,item,n", "a,i,1")
+    write(folder / "2.csv", "user,item,n", "a,i,2", "b,j,5")
+    bigloco.ingest(store, LIKES, orders)
+    bigloco.ingest(store, forget={"user": ["b"]})
+    write(folder / "3.csv", "user,item,n", "a,i,1")  # The rows of the first, on another day.
+    assert len(bigloco.ingest(store, items=orders, append=True)["repeated_tables"]) == 2
+    assert pairs(store, "purchases") == {("a", "i"): 4}
+    write(folder / "0.csv", "user,item,n", "c,i,7")
+    for _ in range(2):
+        bigloco.ingest(store, items=orders, append=True)
+        assert pairs(store, "purchases") == {("a", "i"): 4, ("c", "i"): 7}
+    bigloco.ingest(store, items=orders, append=True, batch="all again")
+    assert pairs(store, "purchases") == {("a", "i"): 8, ("b", "j"): 5, ("c", "i"): 14}
+
+
 def test_a_name_tells_a_repeat_from_a_retry(store):
     bigloco.ingest(store, LIKES, bought(("a", "i", 2)))
     for name in ("monday", "tuesday", "monday", None):
